@@ -1,0 +1,58 @@
+/* What is known about a sandbox. Backends store it, so that any replica can serve any sandbox. */
+#pragma once
+
+#include "base/strings.h"
+
+#include <stdint.h>
+
+#define SANDBOX_ID_SIZE 64
+
+struct limits {
+    int64_t memory_mb;
+    double cpus;
+    int64_t processes;
+    int64_t disk_mb;
+};
+
+/* Each is true only where the limit really holds. */
+struct enforced {
+    bool memory, cpus, processes, disk, network;
+};
+
+/* All that is fixed when a sandbox starts. A warm sandbox serves any request of its shape. */
+struct shape {
+    char *language;
+    char *namespace;
+    char *image; /* NULL on a backend without images. */
+    bool root;
+    struct limits limits;
+};
+
+enum sandbox_status { SANDBOX_STARTING, SANDBOX_RUNNING, SANDBOX_ENDED };
+
+struct record {
+    /* Set by the backend. */
+    char handle[SANDBOX_ID_SIZE]; /* Its own name for the sandbox; a warm one has it before an id. */
+    enum sandbox_status status;
+    struct enforced enforced;
+
+    /* Set by the core. The id is empty while the sandbox is warm. */
+    struct shape shape;
+    char id[SANDBOX_ID_SIZE];
+    char *tenant;
+    char *name;
+    struct strings labels;        /* KEY=VALUE, each valid as a Kubernetes label. */
+    struct strings notes;         /* KEY=VALUE of any text, kept for a front; 64 KiB in all. */
+    struct strings allowed_hosts; /* Empty for no network. */
+    int64_t created_at_ms;
+    int64_t expires_at_ms;
+    int64_t idle_timeout_ms;
+};
+
+bool shape_equal(const struct shape *a, const struct shape *b);
+struct shape shape_copy(const struct shape *shape);
+void shape_clear(struct shape *shape);
+
+struct record record_copy(const struct record *record);
+void record_clear(struct record *record);
+#define scoped_record scoped_value(record_clear)
