@@ -1,0 +1,34 @@
+/* Sandboxes on this machine, made of Linux namespaces and cgroups. They end with their server. */
+#pragma once
+
+#include "backend/backend.h"
+#include "support/settings.h"
+
+struct local_settings {
+    struct strings mounts; /* The operator's, in the form of host_view.mounts. */
+    bool cgroups;          /* False goes straight to the rlimit fallback. */
+    bool pin_cpus;         /* A sandbox sees only as many cores as its limit. */
+    int64_t first_uid;     /* Under root, sandboxes take host uids from here on. */
+};
+
+extern const struct setting local_settings_table[];
+
+/* What every sandbox sees of the host, all of it read-only, beside /usr, /bin, /sbin and /lib*
+ * and a generated /etc (passwd, group, hosts, hostname, nsswitch.conf, resolv.conf, mtab).
+ * Paths are absolute, and parents are made as needed. Nothing can be added inside a mount, such
+ * as /usr, unless it covers what is already there. Each mount slows every start a little, so the
+ * small files and links of /etc are better copied. */
+struct host_view {
+    struct strings mounts; /* "SOURCE" or "SOURCE:TARGET": a file or a directory, seen live. */
+    struct strings copies; /* "PATH": a file, link or tree, copied as it is if it exists. */
+    struct strings links;  /* "PATH=TARGET": a symbolic link. */
+    struct strings files;  /* "PATH=TEXT": mode 0755 if it begins with "#!", otherwise 0644. */
+};
+
+void host_view_clear(struct host_view *view);
+
+/* Starts the launcher, and fails with the cause and the fix where this machine cannot isolate
+ * code. Both arguments are copied. Call it before starting other child processes: on cgroup v2
+ * this process moves into a leaf of its own cgroup. */
+int local_backend_open(const struct local_settings *settings, const struct host_view *view,
+                       struct backend **out, struct error *err);
