@@ -1,0 +1,92 @@
+/* What a front (REST, MCP, E2B) is made of. It translates a protocol and holds no policy: the
+ * router applies the guards, the keys and the tenants' shares before any handler runs. */
+#pragma once
+
+#include "http/http.h"
+
+#include <jansson.h>
+
+#define API_MAX_BODY_SIZE ((size_t)32 << 20)
+
+struct api;
+struct core;
+struct tenant;
+
+/* One request on its way through a front. All of it is borrowed until the handler returns. */
+struct api_request {
+    struct http_request *http;
+    struct api *api;
+    struct core *core;
+    void *front;                 /* What the front's `open` made. */
+    const struct tenant *tenant; /* NULL under AUTH_NONE. */
+    const char *id;              /* As in the log and in X-Request-Id. */
+    struct slice body;           /* Under BODY_BYTES. */
+    json_t *json;                /* Under BODY_JSON: an object, empty for an empty body. */
+};
+
+enum route_auth {
+    AUTH_NONE,
+    AUTH_KEY,   /* A bearer token, or the front's `key_header`. */
+    AUTH_FRONT, /* The front's `authenticate` decides. */
+};
+
+enum route_body {
+    BODY_NONE,   /* A small body is ignored. */
+    BODY_JSON,   /* Read leniently, up to API_MAX_BODY_SIZE. */
+    BODY_BYTES,  /* The same bound, but not parsed: see api_parse_json. */
+    BODY_STREAM, /* Of any size, through http_read. */
+};
+
+/* The first row that matches serves; a table ends with a row of zeroes. In a pattern, "{name}"
+ * stands for one segment and a final "*" for all that follows. The method "*" matches any. */
+struct route {
+    const char *method;
+    const char *pattern;
+    enum route_auth auth;
+    enum route_body body;
+
+    /* Responds and gives 0, or fails, and then the router answers through the front's `refuse`
+     * unless a response has begun. */
+    int (*handle)(struct api_request *request, struct error *err);
+};
+
+/* Only `name` and `routes` are required. */
+struct front {
+    const char *name;
+    const struct route *routes;
+    const char *key_header; /* Where its clients send the API key, if not as a bearer token. */
+
+    /* Takes a request before routing, so that only this front's routes are tried. */
+    bool (*claims)(const struct http_request *http);
+
+    /* Serves only what it has claimed, where otherwise its routes are open to every request. */
+    bool claimed_only;
+
+    /* For AUTH_FRONT, before the body is read: checks its own credentials and calls api_act_as. */
+    int (*authenticate)(struct api_request *request, struct error *err);
+
+    /* Answers with an error in its protocol's shape, for the guards too. By default, REST's. */
+    void (*refuse)(struct api_request *request, int status, const struct error *err);
+
+    /* `settings` is the front's own struct from the configuration, or NULL. `close` is called once
+     * no handler runs. */
+    int (*open)(struct core *core, const void *settings, void **out, struct error *err);
+    void (*close)(void *front);
+};
+
+/* The decoded segment that "{name}" matched. */
+const char *api_parameter(const struct api_request *request, const char *name);
+
+/* Makes this the named tenant's request, or fails with ERROR_UNAUTHORIZED if it has no key left.
+ * The connection is cut when that happens later, as it is when a request's own key is revoked. */
+int api_act_as(struct api_request *request, const char *tenant_name, struct error *err);
+
+/* Lets a server that is shutting down cut this request at once, not wait for it: for streams that
+ * only listen, and would never end by themselves. */
+void api_mark_endless(struct api_request *request);
+
+/* Parses a body leniently, and counts the tree against the tenant's share of memory. */
+int api_parse_json(struct api_request *request, struct slice text, json_t **out, struct error *err);
+
+/* Responds, and takes over the reference to `body`. Gives 0, for a handler to return. */
+int api_respond_json(struct api_request *request, int status, json_t *body);

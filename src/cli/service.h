@@ -1,0 +1,43 @@
+/* The configuration, and the runtimes, backend and core that are put together from it.
+ *
+ *     scoped(service_close) struct service *service = NULL;
+ *     TRY(service_open(arguments, SERVICE_PRIVATE, &service, err));
+ *     … service_core(service) … */
+#pragma once
+
+#include "api/api.h"
+#include "cli/command.h"
+
+/* --config, --backend, --namespace, --kubeconfig, --context, --allow-unenforced-network, --debug */
+extern const struct command_option backend_options[];
+
+/* --port and --listen */
+extern const struct command_option listen_options[];
+
+enum service_kind {
+    /* `auto` may choose Kubernetes, where sandboxes outlive the process. */
+    SERVICE_SHARED,
+    /* Uses a cluster only when told to, logs only warnings, and its sandboxes end with it. */
+    SERVICE_PRIVATE,
+    /* Private, and with no warm pool. */
+    SERVICE_ONE_SHOT,
+};
+
+struct service;
+
+/* Call it before any thread starts. From here on SIGINT, SIGTERM and SIGHUP do not end the
+ * process, but make service_stop_fd readable. */
+int service_open(const struct arguments *arguments, enum service_kind kind, struct service **out,
+                 struct error *err);
+void service_close(struct service *service);
+DEFINE_SCOPED(struct service *, service_close)
+
+struct core *service_core(const struct service *service);
+int service_stop_fd(const struct service *service);
+
+/* Whose calls they are where no key is involved. */
+const struct tenant *service_tenant(const struct service *service);
+
+/* Listens, prints the URL, and serves until a signal comes; then drains. With NULL for `fronts`,
+ * it serves them all. */
+int service_serve(struct service *service, const struct front_use *fronts, struct error *err);

@@ -1,0 +1,62 @@
+/* One HTTP request and its answer, for handlers that block.
+ *
+ * A request is valid until its handler returns. It belongs to one thread at a time, and only
+ * http_abort may be called beside that thread. Every wait is bounded. */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/clock.h"
+#include "base/error.h"
+
+#include <poll.h>
+#include <sys/types.h>
+
+#define HTTP_UNKNOWN_SIZE ((int64_t)-1)
+
+struct http_request;
+
+const char *http_method(const struct http_request *request);
+const char *http_path(const struct http_request *request); /* Decoded, without the query. */
+const char *http_peer(const struct http_request *request); /* An address, or "unix". */
+
+/* The first value, or NULL. Header names ignore case. Query values are decoded, and like the path
+ * they hold no NUL, but may be invalid UTF-8. */
+const char *http_header(const struct http_request *request, const char *name);
+const char *http_query(const struct http_request *request, const char *name);
+
+/* The query's parameters in order, repeats included. False once `index` is past the last. */
+bool http_query_at(const struct http_request *request, size_t index, const char **name,
+                   const char **value);
+
+/* As the client declared it: HTTP_UNKNOWN_SIZE for a chunked body. */
+int64_t http_body_size(const struct http_request *request);
+
+/* Borrows the body's next bytes, until the next call. Empty at the end; a body that was cut short
+ * is an error. Beginning a response gives up the rest of the body. */
+int http_read(struct http_request *request, struct slice *out, struct error *err);
+
+/* Adds a header to the coming response. Control characters in the value become spaces. */
+void http_add_header(struct http_request *request, const char *name, const char *value);
+
+/* Answers with a whole body, which is copied or taken over. `type` may be NULL for no body. */
+void http_respond(struct http_request *request, int status, const char *type, struct slice body);
+void http_respond_buffer(struct http_request *request, int status, const char *type,
+                         struct buffer *body);
+
+/* Answers piece by piece. The head, and then each piece, is sent at once; a write waits for a slow
+ * client and fails with -EPIPE or -ETIMEDOUT once it is gone or stuck. Without http_stream_end the
+ * client sees a broken transfer, never a short one that looks whole. A streamed response is the
+ * last on its connection. */
+int http_stream_begin(struct http_request *request, int status, const char *type, int64_t size);
+int http_stream_write(struct http_request *request, struct slice bytes);
+int http_stream_end(struct http_request *request);
+
+/* The status that has been answered, or 0. */
+int http_status(const struct http_request *request);
+
+/* What to poll in order to learn that the client has left: any `revents` means that it has. */
+struct pollfd http_hangup(const struct http_request *request);
+bool http_client_left(const struct http_request *request);
+
+/* Cuts the connection, which wakes whatever waits for it. */
+void http_abort(struct http_request *request);

@@ -1,0 +1,50 @@
+/* The listener: libmicrohttpd, with a thread for each connection.
+ *
+ * A connection is protected only while it carries a request that the application has vouched for.
+ * When there is no room, the unprotected connection that has waited longest makes way. */
+#pragma once
+
+#include "http/http.h"
+
+struct http_options {
+    const char *address; /* A host, or "unix:PATH". */
+    int port;            /* 0 picks a free one. */
+    const char *tls_certificate, *tls_key; /* Paths of PEM files, or both NULL. */
+    size_t max_connections;
+    int64_t client_timeout_ms; /* For a request's head to arrive, and for any one read or write. */
+};
+
+enum http_plan {
+    HTTP_ANSWERED,    /* `admit` has responded. */
+    HTTP_GATHER_BODY, /* `gather` gets each piece, and then `handle` is called. */
+    HTTP_STREAM_BODY, /* `handle` is called, and uses http_read. */
+};
+
+/* `state` is the application's own, for one request. */
+struct http_application {
+    /* Sees the head. `fault` is what makes the request malformed, or NULL. */
+    enum http_plan (*admit)(void *context, struct http_request *request, const char *fault,
+                            void **state);
+    void (*gather)(void *state, struct slice piece); /* May respond, to refuse the rest. */
+    void (*handle)(void *state);
+    void (*release)(void *state); /* Follows every `admit`, however the request ends. */
+    void *context;
+};
+
+struct http_server;
+
+int http_server_start(const struct http_options *options,
+                      const struct http_application *application, struct http_server **out,
+                      struct error *err);
+
+/* "http://127.0.0.1:8080", or "unix:PATH". */
+const char *http_server_url(const struct http_server *server);
+
+/* Cuts every connection, waits for the handlers, and frees the server. */
+void http_server_stop(struct http_server *server);
+
+/* Whether only this machine could reach a listener on the address. */
+bool http_address_is_local(const char *address);
+
+/* Keeps the request's connection from being evicted, until the request ends. */
+void http_protect(struct http_request *request);
