@@ -1,0 +1,103 @@
+/* Languages as data: the catalogue, and the plans that turn "this code in this language" into
+ * files, arguments and environment for a guest.
+ *
+ * The catalogue is the embedded runtimes/NAME.yaml with the operator's `runtimes:` laid over it.
+ * It does not change once loaded, so any thread may read it. */
+#pragma once
+
+#include "base/strings.h"
+#include "support/document.h"
+
+struct runtime {
+    char *name;
+    struct strings aliases;
+    struct strings extensions; /* Without the dot. */
+    struct strings shebangs;   /* Program names, without a version. */
+    char *image;               /* NULL where none is known. */
+
+    /* How code runs. Only plans read these. */
+    char *file;
+    char *dialect;
+    char *compile;
+    struct strings helpers;
+    struct strings run;
+    struct strings session; /* Empty where the language has no sessions. */
+    struct strings standby; /* Empty where no interpreter can wait for a call. */
+    struct strings preload;
+    struct strings env;
+    struct strings search_paths;
+    char *virtualenv;
+
+    /* What the local backend needs from the host; see backend/local/toolchain.h. */
+    struct strings programs;
+    char *install;
+    struct strings host_files;
+    struct strings mounts;
+    char *cache_fill;
+    struct strings cache_env;
+};
+
+struct runtimes {
+    struct runtime *items; /* Sorted by name. */
+    size_t count;
+};
+
+/* `configured` is the value of `runtimes:`, or NULL; nothing is borrowed from it. A mistake there
+ * is ERROR_INVALID_REQUEST and begins "line N: ". */
+int runtimes_load(const struct node *configured, struct runtimes **out, struct error *err);
+void runtimes_free(struct runtimes *runtimes);
+DEFINE_SCOPED(struct runtimes *, runtimes_free)
+
+/* By name or alias, in any letter case. A failure is ERROR_UNSUPPORTED_LANGUAGE, and lists them. */
+int runtimes_find(const struct runtimes *runtimes, const char *language, const struct runtime **out,
+                  struct error *err);
+
+/* By the extension of `path`, which may be NULL, or else by the source's shebang. Or NULL. */
+const struct runtime *runtimes_detect(const struct runtimes *runtimes, const char *path,
+                                      struct slice source);
+
+/* Where plans keep their files inside a sandbox. */
+#define PLAN_DIRECTORY "/tmp/.sandboxed"
+#define PLAN_MAX_FILES 4
+
+struct plan_file {
+    char *path; /* Absolute. Parents must be made, and an existing file replaced in one step. */
+    struct buffer contents;
+};
+
+/* Write the files, compile unless there is no need, then run. All zeroes is an empty plan. */
+struct plan {
+    struct plan_file files[PLAN_MAX_FILES];
+    size_t file_count;
+
+    /* Runs with the call's directory and environment, and without its input. It is skipped when it
+     * is empty or the file `stamp` exists; the command itself makes that file. */
+    struct strings compile;
+    char *stamp;
+
+    struct strings argv;
+
+    /* NAME=VALUE, for names that the image, the sandbox and the call all leave unset. */
+    struct strings env_defaults;
+
+    /* NAME=DIRECTORY, put with a colon in front of whatever value NAME ends up with. */
+    struct strings env_prefixes;
+};
+
+#define scoped_plan scoped_value(plan_clear)
+void plan_clear(struct plan *plan);
+
+/* Runs `code` as it was sent: byte order mark, CRLF and Markdown fence are dealt with here. */
+int plan_code(const struct runtime *runtime, struct slice code, struct plan *out,
+              struct error *err);
+
+/* The environment alone, for a `command` or an `argv` in a sandbox of this language. */
+void plan_environment(const struct runtime *runtime, struct plan *out);
+
+/* Starts the session driver, or fails with ERROR_INVALID_REQUEST where there is none. Each cell
+ * goes through source_tidy (core/source.h) on its way there. */
+int plan_session(const struct runtime *runtime, struct plan *out, struct error *err);
+
+/* Starts the interpreter that waits in a warm sandbox, which can stand in for the argv of a
+ * plan_code of the same runtime. False where the runtime has none. */
+bool plan_standby(const struct runtime *runtime, struct plan *out);
