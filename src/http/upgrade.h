@@ -1,0 +1,11 @@
+/* The server's side of the WebSocket handshake. */
+#pragma once
+
+#include "http/http.h"
+#include "http/websocket.h"
+
+/* Fails with ERROR_INVALID_REQUEST unless the request asks for a WebSocket. Answers nothing. */
+int upgrade_check(const struct http_request *request, struct error *err);
+
+/* Answers a checked request with 101. Close the socket before the handler returns. */
+int upgrade_accept(struct http_request *request, struct websocket **out, struct error *err);
