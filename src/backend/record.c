@@ -1,0 +1,57 @@
+#include "backend/record.h"
+
+#include "base/alloc.h"
+#include "base/text.h"
+
+static bool limits_equal(const struct limits *a, const struct limits *b)
+{
+    return a->memory_mb == b->memory_mb && a->cpus == b->cpus && a->processes == b->processes &&
+           a->disk_mb == b->disk_mb;
+}
+
+bool shape_equal(const struct shape *a, const struct shape *b)
+{
+    return text_equal(a->language, b->language) && text_equal(a->namespace, b->namespace) &&
+           text_equal(a->image, b->image) && a->root == b->root &&
+           limits_equal(&a->limits, &b->limits);
+}
+
+struct shape shape_copy(const struct shape *shape)
+{
+    struct shape copy = *shape;
+    copy.language = xstrdup(shape->language);
+    copy.namespace = xstrdup(shape->namespace);
+    copy.image = xstrdup(shape->image);
+    return copy;
+}
+
+void shape_clear(struct shape *shape)
+{
+    free(shape->language);
+    free(shape->namespace);
+    free(shape->image);
+    *shape = (struct shape){ 0 };
+}
+
+struct record record_copy(const struct record *record)
+{
+    struct record copy = *record;
+    copy.shape = shape_copy(&record->shape);
+    copy.tenant = xstrdup(record->tenant);
+    copy.name = xstrdup(record->name);
+    copy.labels = strings_copy(&record->labels);
+    copy.notes = strings_copy(&record->notes);
+    copy.allowed_hosts = strings_copy(&record->allowed_hosts);
+    return copy;
+}
+
+void record_clear(struct record *record)
+{
+    shape_clear(&record->shape);
+    free(record->tenant);
+    free(record->name);
+    strings_clear(&record->labels);
+    strings_clear(&record->notes);
+    strings_clear(&record->allowed_hosts);
+    *record = (struct record){ 0 };
+}

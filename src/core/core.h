@@ -1,0 +1,79 @@
+/* The core: sandboxes and all that can be done in one, with every check and policy.
+ *
+ * A front translates its protocol into these calls and decides nothing. Any thread may call; an
+ * object that a call hands out belongs to one thread at a time, and is closed before the core is.
+ *
+ *     caller.h     who asks, and how a call is cancelled      process.h   processes and sessions
+ *     sandbox.h    create, find, list, change, destroy        files.h     files, trees, watches
+ *     execution.h  run something and read its output          tunnel.h    a port inside
+ *     result.h     how it ended                               token.h     signed tokens */
+#pragma once
+
+#include "backend/backend.h"
+#include "support/settings.h"
+
+struct core;
+struct egress;
+struct runtimes;
+
+/* Each has a default, and a ceiling on what a caller may ask for. */
+struct allowances {
+    struct limits limits;
+    double ttl_seconds; /* As a ceiling, on a sandbox's total age. */
+    double idle_timeout_seconds;
+    double timeout_seconds;
+    int64_t max_output_bytes;
+};
+
+struct core_settings {
+    struct allowances defaults;
+    struct allowances ceilings;
+    struct strings network_ceiling; /* The hosts that a sandbox may be allowed. */
+    struct strings allowed_images;  /* Patterns with `*`. */
+    bool allow_root;
+
+    int64_t max_sandboxes; /* 0 fits these two to the machine's memory. */
+    int64_t max_buffered_mb;
+    int64_t max_calls;
+    int64_t max_archive_mb;
+    int64_t max_archive_entries;
+    double guest_timeout_seconds; /* How long a guest may stay silent when it owes an answer. */
+
+    int64_t pool_size;            /* For each runtime that is used or named below. */
+    struct strings pool_runtimes; /* Warm from the start. */
+    double pool_idle_seconds;     /* A runtime that is only used stays warm for this long. */
+
+    bool audit_code;
+
+    /* For a server that has one user and ends with it. Where sandboxes could outlive it, it has no
+     * pool, and holds each on a lease. Set `is_private` in code: it is in no table. */
+    bool is_private;
+    double lease_seconds;
+};
+
+extern const struct setting core_settings_table[];
+
+/* The core borrows all of these until it is closed. */
+struct core_parts {
+    const struct core_settings *settings;
+    struct backend *backend;
+    const struct runtimes *runtimes;
+    struct egress *egress;
+};
+
+int core_open(struct core_parts parts, struct core **out, struct error *err);
+const struct core_parts *core_parts(const struct core *core);
+
+/* Whether it could make a sandbox now, and is not draining. */
+int core_check(struct core *core, struct error *err);
+
+/* Brings the gauges up to date; call it before metrics_write. */
+void core_update_metrics(struct core *core);
+
+/* Refuses new sandboxes and calls, and waits for the running calls. At the deadline it cancels
+ * them, and with them every stream. */
+void core_drain(struct core *core, struct deadline until);
+
+/* Close the egress and the backend afterwards. */
+void core_close(struct core *core);
+DEFINE_SCOPED(struct core *, core_close)

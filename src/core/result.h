@@ -1,0 +1,47 @@
+/* How a program ended, and what it wrote. */
+#pragma once
+
+#include "base/buffer.h"
+
+#include <jansson.h>
+#include <stdint.h>
+
+enum outcome {
+    OUTCOME_EXITED,
+    OUTCOME_SIGNALED,
+    OUTCOME_TIMEOUT,
+    OUTCOME_OUT_OF_MEMORY,
+    OUTCOME_COMPILE_ERROR,
+    OUTCOME_CANCELLED,
+    OUTCOME_LOST,
+};
+
+/* All zeroes is empty, and can be cleared. */
+struct result {
+    enum outcome outcome;
+    int exit_code;
+    const char *signal; /* "SIGTERM", or NULL. Static. */
+    char error[384];    /* One sentence, or empty for a success. */
+
+    /* Bytes as they were written, so perhaps not UTF-8. Empty where the output was streamed. */
+    struct buffer stdout_text, stderr_text, output;
+    bool is_binary; /* The caller asked for exact bytes. */
+    bool truncated;
+    uint64_t stdout_bytes, stderr_bytes;
+
+    double duration_ms, cpu_ms;
+    bool has_compile_step;
+    double compile_ms; /* 0 where an earlier compilation was used. */
+    uint64_t peak_memory_bytes;
+
+    bool in_session; /* The rest is set only then. */
+    bool session_restarted;
+    json_t *displays;  /* An array of MIME bundles, empty where they were streamed. */
+    json_t *exception; /* {name, message, traceback}, all strings; or NULL. */
+};
+
+bool result_is_success(const struct result *result);
+void result_clear(struct result *result);
+#define scoped_result scoped_value(result_clear)
+
+const char *outcome_name(enum outcome outcome);

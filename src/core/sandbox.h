@@ -1,0 +1,82 @@
+/* The life of a sandbox. To every call here, another tenant's sandbox does not exist. */
+#pragma once
+
+#include "backend/record.h"
+#include "core/caller.h"
+
+/* One caller's hold on a sandbox, which keeps it neither alive nor busy. Whatever is opened through
+ * it stays valid after it is released. */
+struct sandbox;
+
+/* Only `language` is required. Text is borrowed; the clear function frees the lists. */
+struct create_request {
+    const char *language;
+    const char *name;
+    const char *namespace;
+    const char *image;
+    bool root;
+    struct pairs labels, env, files;
+    struct pairs notes; /* A front's own, of any text. They are kept in the record. */
+    struct amount memory_mb, cpus, processes, disk_mb;
+    struct amount ttl_seconds, idle_timeout_seconds, wait_seconds;
+    struct strings allowed_hosts;
+    bool widest_network; /* In place of a list: all that the ceilings allow, which may be none. */
+    bool unique_name;    /* A name in use is ERROR_CONFLICT. */
+};
+
+void create_request_clear(struct create_request *request);
+
+/* Past `wait_seconds` it succeeds with the status SANDBOX_STARTING, and calls wait for the start. */
+int sandbox_create(const struct caller *caller, const struct create_request *request,
+                   struct sandbox **out, struct error *err);
+
+/* `namespace` may be NULL, and only narrows a name. Fails with ERROR_SANDBOX_NOT_FOUND, which says
+ * why a recent one ended, or with ERROR_CONFLICT for a name that several have. */
+int sandbox_find(const struct caller *caller, const char *id_or_name, const char *namespace,
+                 struct sandbox **out, struct error *err);
+
+/* As it was when it was created, found or last changed through this hold. */
+const struct record *sandbox_record(const struct sandbox *box);
+
+void sandbox_release(struct sandbox *box);
+DEFINE_SCOPED(struct sandbox *, sandbox_release)
+
+struct change_request {
+    struct amount ttl_seconds; /* From now. */
+    struct amount idle_timeout_seconds;
+    bool only_lengthen;
+};
+
+int sandbox_change(struct sandbox *box, const struct change_request *request, struct error *err);
+
+/* Running code gets SIGTERM and up to two seconds, or none with `force`. */
+int sandbox_destroy(struct sandbox *box, bool force, struct error *err);
+
+/* All zeroes selects all of the tenant's sandboxes. */
+struct selection {
+    const char *namespace;
+    struct strings labels; /* KEY=VALUE, or KEY for any value. All must match. */
+    bool (*accepts)(const struct record *record, void *context); /* Must not call the core. */
+    void *context;
+};
+
+struct list_request {
+    struct selection selection;
+    struct amount limit; /* 100 by default, and at most 1,000. */
+    const char *cursor;
+    bool newest_first;
+};
+
+struct sandbox_list {
+    struct record *items;
+    size_t count;
+    char *next_cursor; /* NULL on the last page. Safe in a URL and in a header. */
+};
+
+int sandbox_list(const struct caller *caller, const struct list_request *request,
+                 struct sandbox_list *out, struct error *err);
+void sandbox_list_clear(struct sandbox_list *list);
+
+/* Needs at least one label. Adds the ids of those that it destroyed to `ids`. */
+int sandbox_destroy_all(const struct caller *caller, const struct selection *selection, bool force,
+                        struct strings *ids, struct error *err);

@@ -1,0 +1,9 @@
+/* A TCP connection to a port inside a sandbox. */
+#pragma once
+
+#include "base/stream.h"
+#include "core/sandbox.h"
+
+/* Gives a stream, which never blocks and can be polled. It ends when the sandbox does. Where nothing
+ * listens on the port, the failure is ERROR_NOT_FOUND. */
+int tunnel_open(struct sandbox *box, int64_t port, struct stream **out, struct error *err);
