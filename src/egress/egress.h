@@ -1,0 +1,46 @@
+/* The way out of a sandbox that has an allow-list.
+ *
+ * The guest offers a proxy on the sandbox's loopback, and hands each connection to a server that has
+ * parked an ACCEPT on it. Here the request is read, judged, logged and carried. One thread polls all
+ * connections; a few more do what blocks (dialling guests, resolving names). Any thread may call. */
+#pragma once
+
+#include "base/stream.h"
+#include "egress/hosts.h"
+#include "support/settings.h"
+
+struct egress_settings {
+    struct strings open_ranges;   /* CIDR: reachable although private, loopback or link-local. */
+    struct strings closed_ranges; /* CIDR: never reachable. */
+    struct strings hosts;         /* NAME=ADDRESS, in place of DNS. */
+    char *proxy;                  /* http://[USER:PASSWORD@]HOST:PORT, a company's proxy. */
+    struct strings no_proxy;      /* Host patterns that are dialled directly all the same. */
+    int64_t max_connections;
+    int64_t max_connections_per_sandbox;
+};
+
+extern const struct setting egress_settings_table[]; /* Keys "network.…". */
+
+/* Opens a new connection to a sandbox's guest, on which nothing has been said. Called on egress's
+ * own threads, with no lock held. After ERROR_SANDBOX_NOT_FOUND the sandbox is forgotten; any other
+ * failure is tried again, ever more slowly. */
+typedef int egress_dial(void *context, const char *sandbox_id, struct deadline until,
+                        struct stream **out, struct error *err);
+
+struct egress;
+
+/* Checks the settings, which must outlive it. Threads start with the first sandbox. */
+int egress_open(const struct egress_settings *settings, egress_dial *dial, void *context,
+                struct egress **out, struct error *err);
+
+/* Serves a claimed sandbox from now on; for one that is served already it does nothing, cheaply.
+ * Copies its arguments and does not block. A program that connects sooner waits in the guest. */
+void egress_serve(struct egress *egress, const char *sandbox_id, const char *tenant,
+                  const struct strings *allowed_hosts);
+
+/* Cuts the sandbox's connections, if it has any. Does not block. */
+void egress_forget(struct egress *egress, const char *sandbox_id);
+
+/* Waits for dials in progress; none is made after it returns. */
+void egress_close(struct egress *egress);
+DEFINE_SCOPED(struct egress *, egress_close)

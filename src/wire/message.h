@@ -1,0 +1,231 @@
+/* The messages between a server and the guest, PID 1 of a sandbox.
+ *
+ * A connection carries one operation at a time, and can be reused once the operation's last
+ * message has come. Requests may be sent ahead (HELLO, CLAIM and EXECUTE in one write, say) and are
+ * answered in order. Closing cancels. ERROR may take the place of any answer, and ends the operation.
+ *
+ * All messages share one struct, and each uses the fields named beside its type. A field that is
+ * zero is not sent, and an unknown one is skipped, so a new field's zero must mean what the old
+ * behaviour was. Numbers in the enums below are on the wire: only append.
+ *
+ * Paths may be relative to the home, or begin with "~/". Times are durations, as clocks differ. */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/error.h"
+#include "base/strings.h"
+
+#include <stdint.h>
+
+#define WIRE_VERSION 1
+
+#define WIRE_MAX_DATA ((size_t)64 << 10)    /* The `data` of DATA, OUTPUT and INPUT. */
+#define WIRE_MAX_REPLY ((size_t)256 << 10)  /* A frame from the guest. */
+#define WIRE_MAX_REQUEST ((size_t)4 << 20)  /* A frame to it. */
+#define WIRE_MAX_ITEMS 16384                /* In a list. */
+#define WIRE_SCRATCH "/tmp/.sandboxed"      /* Holds each call's `directory`. */
+
+enum message_type {
+    /* ---- Either way ---- */
+
+    MESSAGE_DATA = 1, /* data */
+    MESSAGE_END,      /* Of a run of messages. */
+
+    /* ---- Answers ---- */
+
+    MESSAGE_OK,
+    MESSAGE_ERROR, /* code (an enum error_code), errnum (Linux's), text (fit to show a caller) */
+
+    /* version, boot_id (new when the guest restarts), id (once claimed), what is left of
+     * lifetime_ms, idle_timeout_ms, idle_ms (0 while in use), count (of running processes) */
+    MESSAGE_STATE,
+    MESSAGE_STARTED, /* pid, count (a cell's number in its session, from 1) */
+
+    /* channel, data, offset. Offsets count the bytes of all channels together, from 0. One that is
+     * past the end of the previous message (or past the one asked for) is a gap; data may be empty. */
+    MESSAGE_OUTPUT,
+
+    /* pid, outcome, exit_code (as a shell reports it), signal (Linux's number), duration_us, cpu_us,
+     * peak_memory_bytes, compile_us, stdout_bytes, stderr_bytes, offset (the output's end),
+     * while_compiling, session_restarted, limits_hit, text (why it was cancelled or lost) */
+    MESSAGE_FINISHED,
+
+    /* pid, tag, argv, env (the call's own), cwd, cols and rows (with a terminal), age_ms, offset,
+     * outcome (WIRE_RUNNING until it ends, and then FINISHED's fields too) */
+    MESSAGE_PROCESS,
+    MESSAGE_SESSION, /* session, tag, cwd, pid (0 between interpreters), count, age_ms, busy */
+
+    /* path, kind, mode (07777), size, modified_ms, owner, group, target (of a link), and for a
+     * symlink target_kind (KIND_NONE if it dangles) */
+    MESSAGE_ENTRY,
+    MESSAGE_CHANGE, /* path (relative to the watched directory), change */
+
+    /* ---- The sandbox. These do not count as use. ---- */
+
+    MESSAGE_HELLO = 32, /* version → STATE. First on a connection, and at any time after. */
+
+    /* id, env, network (offer the proxy), lifetime_ms, idle_timeout_ms, lease_ms (0: none) → STATE.
+     * Again with the same id it changes nothing; with another it is ERROR_CONFLICT, and the
+     * connection is closed so that nothing sent ahead runs. */
+    MESSAGE_CLAIM,
+
+    /* lifetime_ms (from now), idle_timeout_ms (restarts the idle clock), lease_ms (from now); 0
+     * leaves each alone → STATE. Before a claim, lifetime_ms moves the unclaimed deadline. */
+    MESSAGE_RENEW,
+
+    /* grace_ms → OK, once every process has ended: SIGTERM, and SIGKILL when the grace is over.
+     * Calls in flight finish as WIRE_CANCELLED. The guest then exits with 0. */
+    MESSAGE_SHUTDOWN,
+
+    /* Readies a warm sandbox; with argv, env, driver, driver_path, tag and wait_ms it also starts a
+     * standby interpreter (see driver.h) → OK once that is ready */
+    MESSAGE_PREPARE,
+
+    /* wait_ms → END if no program connects to the proxy in that time; or OK, and the connection
+     * is then a tunnel (see CONNECT) to that program. */
+    MESSAGE_ACCEPT,
+
+    /* ---- Execution ---- */
+
+    /* Parts come before EXECUTE, each with `data` and then any more in DATA messages. They get no
+     * answer: the first failure among them is the answer to EXECUTE, and nothing runs. */
+    MESSAGE_PART_FILE = 48, /* path, mode: as WRITE */
+    MESSAGE_PART_SOURCE,    /* The program, or the cell. */
+    MESSAGE_PART_STDIN,
+
+    /* argv, fallback (the program to run if argv[0] is not found), env, cwd, stdin_path,
+     * timeout_ms (0: none) → STARTED, OUTPUT…, FINISHED.
+     * A program that cannot be run is no ERROR: it exits with 126 or 127 and says why on stderr.
+     *
+     * With a source: `directory` (one name, such as a hash of the source and the commands) and `path`
+     *   (the file's name) put it at WIRE_SCRATCH/directory/path, for as long as the call's processes live.
+     * With compile_argv and compile_timeout_ms: that runs first, in the directory, which is then
+     *   kept, and a later call that names it is not compiled again. Its output is sent only if it
+     *   fails: the compiler is then reported as the call's process, with while_compiling.
+     * With standby (a PREPARE's tag): the standby interpreter may serve the call.
+     * With background: → STARTED alone. The process outlives the connection, keeps buffer_bytes of
+     *   output (0: 1 MiB), and has `tag`. `follow` goes on as ATTACH would, with no gap at the start.
+     *   keep_stdin leaves its input open for INPUT; cols and rows give it a terminal.
+     * With session: the source is a cell for that session. If it is not running, `driver` is written
+     *   to driver_path (absolute), and argv is started with session_env and session_cwd; must_exist
+     *   makes an unknown name ERROR_NOT_FOUND. A `tag` (the language) unlike the session's is
+     *   ERROR_CONFLICT. env, cwd and input are the cell's. The wait for earlier cells and for the
+     *   interpreter is bounded by wait_ms (ERROR_CONFLICT), and timeout_ms runs from STARTED. An
+     *   interrupted cell has grace_ms to stop before the interpreter is killed. */
+    MESSAGE_EXECUTE,
+
+    /* Ends the operation in progress, which still sends its last message: a foreground call is killed
+     * (FINISHED), and a wait or a stream stops (END). It has no answer, and is ignored if late. */
+    MESSAGE_CANCEL,
+
+    /* These find a background process by pid, or else by tag; ERROR_NOT_FOUND. */
+    MESSAGE_ATTACH, /* offset (-1: from now) → STARTED, OUTPUT…, FINISHED; `snapshot`: END if running */
+    MESSAGE_WAIT,   /* wait_ms → PROCESS, when it has ended or the time is up */
+    MESSAGE_INPUT,  /* data, close_stdin, wait_ms → OK; ERROR_CONFLICT if closed, or full for so long */
+    MESSAGE_SIGNAL, /* signal → OK. To its process group; SIGKILL is for all that it started. */
+    MESSAGE_RESIZE, /* cols, rows → OK */
+    MESSAGE_LIST_PROCESSES, /* → PROCESS…, END */
+
+    MESSAGE_LIST_SESSIONS, /* → SESSION…, END */
+    MESSAGE_END_SESSION,   /* session → OK. With `restart` the name, tag and cwd stay. */
+
+    /* ---- Files. An answer's path is absolute. ---- */
+
+    /* path, mode (0: the old file's, or 0644); DATA…, END → ENTRY. Makes parents, follows symlinks,
+     * and replaces the file only at END: CANCEL in its place, or closing, leaves the old one. */
+    MESSAGE_WRITE = 80,
+    MESSAGE_READ, /* path, offset, size (0: all) → ENTRY, DATA…, END. The DATA match the ENTRY's size. */
+    MESSAGE_STAT, /* path → ENTRY, of a symlink itself */
+
+    /* path, depth (0: all), contents → ENTRY for the path itself, then an ENTRY for each thing below
+     * it, by name, parents first, with a path relative to it; END. Symlinks below are not followed.
+     * With `contents` each file's ENTRY is followed by exactly `size` bytes of DATA. */
+    MESSAGE_LIST,
+    MESSAGE_MAKE_DIRECTORY, /* path → ENTRY. Makes parents; ERROR_CONFLICT if it exists. */
+    MESSAGE_MOVE,           /* path, target → ENTRY. Makes parents. */
+    MESSAGE_REMOVE,         /* path, recursive → OK */
+
+    /* path; then for each thing ENTRY (relative path, kind, mode, modified_ms, target) and a file's
+     * DATA…; END → OK with count and size. No entry may pass through ".." or a symlink. */
+    MESSAGE_UNPACK,
+
+    /* path, recursive → OK, CHANGE… until cancelled. With `background` → OK with `watcher`, which
+     * gathers changes for POLL_WATCHER. Changes that did not fit are one CHANGE_OVERFLOW. */
+    MESSAGE_WATCH,
+    MESSAGE_POLL_WATCHER, /* watcher → CHANGE…, END */
+    MESSAGE_END_WATCHER,  /* watcher → OK */
+
+    /* ---- Ports ---- */
+
+    /* port → OK, or ERROR_NOT_FOUND if nothing listens. The connection is then a tunnel: DATA both
+     * ways, and END for the end of one direction. It is closed after both, and never reused. */
+    MESSAGE_CONNECT = 112,
+};
+
+enum channel {
+    CHANNEL_STDOUT, /* And a terminal's output. */
+    CHANNEL_STDERR,
+    CHANNEL_EVENTS, /* A session driver's lines (see driver.h), cut anywhere. */
+};
+
+enum wire_outcome {
+    WIRE_RUNNING,
+    WIRE_EXITED,
+    WIRE_SIGNALED,
+    WIRE_TIMEOUT,
+    WIRE_OUT_OF_MEMORY,
+    WIRE_COMPILE_ERROR,
+    WIRE_CANCELLED,
+    WIRE_LOST, /* The sandbox expired. */
+};
+
+/* What the sandbox ran into while a call that failed was running. */
+enum { LIMIT_HIT_MEMORY = 1, LIMIT_HIT_PROCESSES = 2, LIMIT_HIT_DISK = 4 };
+
+enum kind { KIND_NONE, KIND_FILE, KIND_DIRECTORY, KIND_SYMLINK, KIND_OTHER, KIND_HARD_LINK };
+
+enum change {
+    CHANGE_OVERFLOW,
+    CHANGE_CREATE,
+    CHANGE_WRITE,
+    CHANGE_REMOVE,
+    CHANGE_RENAME, /* Of the old name; the new one is a CHANGE_CREATE. */
+    CHANGE_MODE,
+};
+
+/* Everything is borrowed. Text is NULL when absent, holds no NUL, and need not be UTF-8. */
+struct message {
+    enum message_type type;
+
+    struct slice data, driver;
+    struct strings argv, env, compile_argv, session_env;
+    const char *text, *id, *boot_id, *path, *target, *owner, *group, *cwd, *tag, *fallback;
+    const char *stdin_path, *directory, *standby, *session, *session_cwd, *driver_path;
+
+    int64_t version, code, errnum, count, pid, port, watcher, cols, rows;
+    int64_t lifetime_ms, idle_timeout_ms, idle_ms, lease_ms, age_ms;
+    int64_t timeout_ms, compile_timeout_ms, wait_ms, grace_ms;
+    int64_t channel, offset, size, buffer_bytes;
+    int64_t outcome, exit_code, signal, limits_hit;
+    int64_t duration_us, cpu_us, compile_us, peak_memory_bytes, stdout_bytes, stderr_bytes;
+    int64_t kind, target_kind, mode, modified_ms, depth, change;
+
+    bool network, background, follow, keep_stdin, close_stdin, snapshot, must_exist, restart;
+    bool busy, while_compiling, session_restarted, contents, recursive;
+};
+
+/* `link_send(link, MESSAGE(STAT, .path = path), …)` */
+#define MESSAGE(name, ...) (&(struct message){ .type = MESSAGE_##name, __VA_ARGS__ })
+
+/* Appends a frame. Returns 0, or -E2BIG or -ENOMEM with the buffer as it was. */
+int message_encode(struct buffer *out, const struct message *message, size_t max_size);
+
+/* Reads the frame that `bytes` begin with, and returns its size: 0 if it is not all there yet, or
+ * -EPROTO. Text and data point into `bytes`; the lists are freed by message_clear. */
+int message_decode(struct slice bytes, size_t max_size, struct message *out);
+void message_clear(struct message *message);
+
+/* "SIGTERM" for Linux's 15, on any system. NULL, or 0, for one that is unknown. The name may lack
+ * its "SIG" and be in any case. */
+const char *wire_signal_name(int64_t number);
+int wire_signal_number(const char *name);
