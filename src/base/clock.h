@@ -1,7 +1,6 @@
 /* Time, and the moments at which waits give up. */
 #pragma once
 
-#include <pthread.h>
 #include <stdbool.h>
 #include <stdint.h>
 
