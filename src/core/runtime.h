@@ -77,7 +77,7 @@ struct plan {
 
     struct strings argv;
 
-    /* NAME=VALUE, for names that the image, the sandbox and the call all leave unset. */
+    /* NAME=VALUE, over the image's environment and under the sandbox's and the call's. */
     struct strings env_defaults;
 
     /* NAME=DIRECTORY, put with a colon in front of whatever value NAME ends up with. */

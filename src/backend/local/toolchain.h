@@ -20,25 +20,7 @@ struct toolchain_request {
     const struct strings *cache_env;  /* NAME=VALUE, for sandboxes once that cache is full. */
 };
 
-enum exposure_kind {
-    EXPOSE_MOUNT, /* Bind the host's file or directory `source` at `target`, read-only. */
-    EXPOSE_LINK,  /* Make `target` a symbolic link that reads `source`. */
-    EXPOSE_BLANK, /* Cover the file `target`, which an earlier mount showed, with an empty one. */
-};
-
-/* Apply these in order, making parents with mode 0755. A target may lie in the generated /etc, and
- * also under /home or /tmp, since a virtualenv works only at the path where it was made. */
-struct exposure {
-    enum exposure_kind kind;
-    char *source;
-    char *target;
-};
-
-struct exposures {
-    struct exposure *items;
-    size_t count;
-};
-
+struct host_view;
 struct toolchains;
 
 /* Looks at the file system, and runs nothing. A missing toolchain is no failure, but a mount or a
@@ -53,12 +35,9 @@ DEFINE_SCOPED(struct toolchains *, toolchains_free)
 /* Fails with ERROR_UNSUPPORTED_LANGUAGE, and says what to install. */
 int toolchains_check(const struct toolchains *toolchains, const char *language, struct error *err);
 
-/* What every sandbox gets on top of /usr and its links (/bin, /lib and so on). Never changes. */
-const struct exposures *toolchains_shared(const struct toolchains *toolchains);
-
-/* What only this language's sandboxes get, after that. Usually empty, and never changes. */
-const struct exposures *toolchains_private(const struct toolchains *toolchains,
-                                           const char *language);
+/* Adds what the toolchains need to the view that every sandbox gets. A path may lie under /home or
+ * /tmp, since a virtualenv works only where it was made. */
+void toolchains_expose(const struct toolchains *toolchains, struct host_view *view);
 
 /* Call for each new sandbox. Adds PATH and the variables of finished caches to `env`, which plays
  * the part of an image's ENV: the guest starts with it and hands it on. The first call for a
