@@ -13,12 +13,12 @@
  *       stdin=PATH        If the call has input: a file to read it from.
  *       env=KEY=VALUE     For each variable that the call gave, to last for this cell.
  *     → display JSON      Any number: a MIME bundle. These lines, and any others but `ready` and
- *     → result JSON         `done`, reach the server as they are, on CHANNEL_EVENTS. `result` is the
+ *     → result JSON         `done`, reach the server as they are, on WIRE_EVENTS. `result` is the
  *     → exception JSON      last expression's bundle; an exception is {name, message, traceback}.
  *     → done EXIT_CODE    After flushing stdout and stderr: what is in them by now is the cell's.
  *
  * On a timeout or a cancellation the guest kills the processes that the cell started, and sends the
- * driver SIGINT (or the request "interrupt=N"), again every 500 ms until `done`. One that comes between
+ * driver's process group SIGINT (or the request "interrupt=N"), again every 500 ms until `done`. One that comes between
  * cells must be ignored. When the grace is over the driver is killed. If it ends for any reason, the
  * cell gets its exit status and session_restarted, and the next cell starts a new one.
  *

@@ -23,7 +23,7 @@
 #define WIRE_MAX_REPLY ((size_t)256 << 10)  /* A frame from the guest. */
 #define WIRE_MAX_REQUEST ((size_t)4 << 20)  /* A frame to it. */
 #define WIRE_MAX_ITEMS 16384                /* In a list. */
-#define WIRE_SCRATCH "/tmp/.sandboxed"      /* Holds each call's `directory`. */
+#define WIRE_SCRATCH "/tmp/.sandboxed"      /* Holds each call's sources. */
 
 enum message_type {
     /* ---- Either way ---- */
@@ -50,13 +50,13 @@ enum message_type {
      * while_compiling, session_restarted, limits_hit, text (why it was cancelled or lost) */
     MESSAGE_FINISHED,
 
-    /* pid, tag, argv, env (the call's own), cwd, cols and rows (with a terminal), age_ms, offset,
+    /* pid, tag, text (the EXECUTE's: a note of up to 64 KiB), argv, env (the call's own), cwd, cols and rows (with a terminal), age_ms, offset,
      * outcome (WIRE_RUNNING until it ends, and then FINISHED's fields too) */
     MESSAGE_PROCESS,
     MESSAGE_SESSION, /* session, tag, cwd, pid (0 between interpreters), count, age_ms, busy */
 
-    /* path, kind, mode (07777), size, modified_ms, owner, group, target (of a link), and for a
-     * symlink target_kind (KIND_NONE if it dangles) */
+    /* path, kind, mode (07777), size, modified_ms, uid, gid, target (of a link), and for a
+     * symlink target_kind (WIRE_KIND_NONE if it dangles) */
     MESSAGE_ENTRY,
     MESSAGE_CHANGE, /* path (relative to the watched directory), change */
 
@@ -77,7 +77,7 @@ enum message_type {
      * Calls in flight finish as WIRE_CANCELLED. The guest then exits with 0. */
     MESSAGE_SHUTDOWN,
 
-    /* Readies a warm sandbox; with argv, env, driver, driver_path, tag and wait_ms it also starts a
+    /* Readies a warm sandbox; with argv, env_defaults, env_prefixes, tag and wait_ms it starts a
      * standby interpreter (see driver.h) → OK once that is ready */
     MESSAGE_PREPARE,
 
@@ -87,27 +87,31 @@ enum message_type {
 
     /* ---- Execution ---- */
 
-    /* Parts come before EXECUTE, each with `data` and then any more in DATA messages. They get no
+    /* Parts come before EXECUTE (or PREPARE), each with `data` and then any more in DATA messages. They get no
      * answer: the first failure among them is the answer to EXECUTE, and nothing runs. */
     MESSAGE_PART_FILE = 48, /* path, mode: as WRITE */
-    MESSAGE_PART_SOURCE,    /* The program, or the cell. */
+    MESSAGE_PART_SOURCE,    /* path: WIRE_SCRATCH/DIRECTORY/NAME, of a program or a driver */
+    MESSAGE_PART_CELL,
     MESSAGE_PART_STDIN,
 
     /* argv, fallback (the program to run if argv[0] is not found), env, cwd, stdin_path,
      * timeout_ms (0: none) → STARTED, OUTPUT…, FINISHED.
      * A program that cannot be run is no ERROR: it exits with 126 or 127 and says why on stderr.
      *
-     * With a source: `directory` (one name, such as a hash of the source and the commands) and `path`
-     *   (the file's name) put it at WIRE_SCRATCH/directory/path, for as long as the call's processes live.
-     * With compile_argv and compile_timeout_ms: that runs first, in the directory, which is then
-     *   kept, and a later call that names it is not compiled again. Its output is sent only if it
-     *   fails: the compiler is then reported as the call's process, with while_compiling.
+     * env_defaults sets names that are otherwise unset, and env_prefixes (NAME=DIRECTORY) goes with
+     * a colon in front of a value; the program is looked for in the resulting PATH.
+     *
+     * A call's sources share one DIRECTORY, named by a hash of them and of the commands, which lasts
+     *   as long as the call's processes do.
+     * With compile_argv and compile_timeout_ms: that runs first, and the DIRECTORY is then kept, so a
+     *   later call with it is not compiled again. Its output is sent only if it fails: the compiler
+     *   is then reported as the call's process, with while_compiling.
      * With standby (a PREPARE's tag): the standby interpreter may serve the call.
      * With background: → STARTED alone. The process outlives the connection, keeps buffer_bytes of
-     *   output (0: 1 MiB), and has `tag`. `follow` goes on as ATTACH would, with no gap at the start.
+     *   output (0: 1 MiB), and has `tag` and `text`. `follow` goes on as ATTACH would, with no gap at the start.
      *   keep_stdin leaves its input open for INPUT; cols and rows give it a terminal.
-     * With session: the source is a cell for that session. If it is not running, `driver` is written
-     *   to driver_path (absolute), and argv is started with session_env and session_cwd; must_exist
+     * With session: runs the cell (none only starts the session). If the session is not running, argv
+     *   is started as its driver, in the session's first cwd; must_exist
      *   makes an unknown name ERROR_NOT_FOUND. A `tag` (the language) unlike the session's is
      *   ERROR_CONFLICT. env, cwd and input are the cell's. The wait for earlier cells and for the
      *   interpreter is bounded by wait_ms (ERROR_CONFLICT), and timeout_ms runs from STARTED. An
@@ -119,7 +123,7 @@ enum message_type {
     MESSAGE_CANCEL,
 
     /* These find a background process by pid, or else by tag; ERROR_NOT_FOUND. */
-    MESSAGE_ATTACH, /* offset (-1: from now) → STARTED, OUTPUT…, FINISHED; `snapshot`: END if running */
+    MESSAGE_ATTACH, /* offset (past the end: from now) → STARTED, OUTPUT…, FINISHED; `snapshot`: END if running */
     MESSAGE_WAIT,   /* wait_ms → PROCESS, when it has ended or the time is up */
     MESSAGE_INPUT,  /* data, close_stdin, wait_ms → OK; ERROR_CONFLICT if closed, or full for so long */
     MESSAGE_SIGNAL, /* signal → OK. To its process group; SIGKILL is for all that it started. */
@@ -150,7 +154,7 @@ enum message_type {
     MESSAGE_UNPACK,
 
     /* path, recursive → OK, CHANGE… until cancelled. With `background` → OK with `watcher`, which
-     * gathers changes for POLL_WATCHER. Changes that did not fit are one CHANGE_OVERFLOW. */
+     * gathers changes for POLL_WATCHER. Changes that did not fit are one WIRE_CHANGE_OVERFLOW. */
     MESSAGE_WATCH,
     MESSAGE_POLL_WATCHER, /* watcher → CHANGE…, END */
     MESSAGE_END_WATCHER,  /* watcher → OK */
@@ -162,10 +166,10 @@ enum message_type {
     MESSAGE_CONNECT = 112,
 };
 
-enum channel {
-    CHANNEL_STDOUT, /* And a terminal's output. */
-    CHANNEL_STDERR,
-    CHANNEL_EVENTS, /* A session driver's lines (see driver.h), cut anywhere. */
+enum wire_channel {
+    WIRE_STDOUT, /* And a terminal's output. */
+    WIRE_STDERR,
+    WIRE_EVENTS, /* A session driver's lines (see driver.h), cut anywhere. */
 };
 
 enum wire_outcome {
@@ -180,27 +184,27 @@ enum wire_outcome {
 };
 
 /* What the sandbox ran into while a call that failed was running. */
-enum { LIMIT_HIT_MEMORY = 1, LIMIT_HIT_PROCESSES = 2, LIMIT_HIT_DISK = 4 };
+enum { WIRE_HIT_MEMORY = 1, WIRE_HIT_PROCESSES = 2, WIRE_HIT_DISK = 4 };
 
-enum kind { KIND_NONE, KIND_FILE, KIND_DIRECTORY, KIND_SYMLINK, KIND_OTHER, KIND_HARD_LINK };
+enum wire_kind { WIRE_KIND_NONE, WIRE_KIND_FILE, WIRE_KIND_DIRECTORY, WIRE_KIND_SYMLINK, WIRE_KIND_OTHER, WIRE_KIND_HARD_LINK };
 
-enum change {
-    CHANGE_OVERFLOW,
-    CHANGE_CREATE,
-    CHANGE_WRITE,
-    CHANGE_REMOVE,
-    CHANGE_RENAME, /* Of the old name; the new one is a CHANGE_CREATE. */
-    CHANGE_MODE,
+enum wire_change {
+    WIRE_CHANGE_OVERFLOW,
+    WIRE_CHANGE_CREATE,
+    WIRE_CHANGE_WRITE,
+    WIRE_CHANGE_REMOVE,
+    WIRE_CHANGE_RENAME, /* Of the old name; the new one is a WIRE_CHANGE_CREATE. */
+    WIRE_CHANGE_MODE,
 };
 
 /* Everything is borrowed. Text is NULL when absent, holds no NUL, and need not be UTF-8. */
 struct message {
     enum message_type type;
 
-    struct slice data, driver;
-    struct strings argv, env, compile_argv, session_env;
-    const char *text, *id, *boot_id, *path, *target, *owner, *group, *cwd, *tag, *fallback;
-    const char *stdin_path, *directory, *standby, *session, *session_cwd, *driver_path;
+    struct slice data;
+    struct strings argv, env, env_defaults, env_prefixes, compile_argv;
+    const char *text, *id, *boot_id, *path, *target, *cwd, *tag, *fallback;
+    const char *stdin_path, *standby, *session;
 
     int64_t version, code, errnum, count, pid, port, watcher, cols, rows;
     int64_t lifetime_ms, idle_timeout_ms, idle_ms, lease_ms, age_ms;
@@ -208,7 +212,7 @@ struct message {
     int64_t channel, offset, size, buffer_bytes;
     int64_t outcome, exit_code, signal, limits_hit;
     int64_t duration_us, cpu_us, compile_us, peak_memory_bytes, stdout_bytes, stderr_bytes;
-    int64_t kind, target_kind, mode, modified_ms, depth, change;
+    int64_t kind, target_kind, mode, modified_ms, uid, gid, depth, change;
 
     bool network, background, follow, keep_stdin, close_stdin, snapshot, must_exist, restart;
     bool busy, while_compiling, session_restarted, contents, recursive;

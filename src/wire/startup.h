@@ -2,14 +2,11 @@
  *
  * guest serve [OPTION VALUE]…
  *     Runs as PID 1, already as the sandbox's user and under its limits. Programs inherit its
- *     environment, with defaults for PATH, HOME, USER, LOGNAME and LANG where it has none. It exits
- *     with 0 when it expires or is told to (SHUTDOWN, or SIGTERM from outside the sandbox).
+ *     environment without KUBERNETES_*, with its own HOME, USER and LOGNAME, and with defaults for
+ *     PATH and LANG. It exits with 0 when it expires, on SHUTDOWN, and at once, with no results, on
+ *     SIGTERM from outside the sandbox. It reads its cgroup's events under /sys/fs/cgroup.
  *
- *     --door-fd N         A Unix socket on which each message brings one connected socket, by
- *                         SCM_RIGHTS. When it closes, the guest exits at once.
  *     --listen-fd N       A listening socket, out of the sandbox's reach.
- *     --bridge NAME       Listens on this abstract Unix socket for `guest bridge`, and takes only
- *                         peers that were started from outside the sandbox.
  *     --port N            Listens on TCP, on all addresses, behind the handshake below.
  *     --secret-hash HEX   The SHA-256 of the handshake's secret.
  *     --state FILE        Keeps the claim and the deadlines here, and takes them up again on a restart.
@@ -18,18 +15,15 @@
  *     --lease-ms N        Leaves unless a RENEW or the CLAIM comes in this time.
  *     --home DIRECTORY    /home/user by default.
  *     --scratch DIRECTORY In place of WIRE_SCRATCH, for tests outside a sandbox.
- *     --memory-events-fd N, --pids-events-fd N
- *                         The cgroup's memory.events (v1: memory.oom_control) and pids.events, open
- *                         for reading. By default it looks for them under /sys/fs/cgroup.
  *
  *     Children raise their oom_score_adj to 1000. The guest needs /proc, /dev/null, /dev/ptmx and a
  *     writable /tmp; and beyond the usual calls epoll, signalfd4, inotify, vfork, close_range
  *     (optional) and prctl (PR_SET_DUMPABLE, PR_SET_CHILD_SUBREAPER, PR_SET_NAME). Each running call
  *     takes one process more than its own, the keeper of its descendants.
  *
- * guest bridge NAME
- *     Joins its standard input and output to a new connection, for `pods/exec`. It waits up to 10 s
- *     for the guest to listen, and ends when either side does.
+ * guest bridge PORT
+ *     Joins its standard input and output to that port on loopback, for `pods/exec`; the handshake
+ *     passes through. It waits up to 10 s for the guest to listen, and ends when either side does.
  *
  * guest probe ADDRESS PORT TIMEOUT_MS
  *     Tries one TCP connection to a numeric address. Prints "open", "refused" or "unreachable"
