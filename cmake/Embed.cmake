@@ -1,0 +1,29 @@
+# Files built into the program, for src/support/embedded.h.
+
+# embed(NAME FILE): FILE may be the output of a custom command.
+function(embed name file)
+  set_property(GLOBAL APPEND PROPERTY embedded_names ${name})
+  set_property(GLOBAL PROPERTY embedded_file_${name} ${file})
+endfunction()
+
+function(add_embedded_files target)
+  get_property(names GLOBAL PROPERTY embedded_names)
+  list(SORT names)
+  foreach(name IN LISTS names)
+    get_property(file GLOBAL PROPERTY embedded_file_${name})
+    string(MAKE_C_IDENTIFIER "embedded_${name}" symbol)
+    string(APPEND EMBEDDED_BYTES "EMBED(${symbol}, \"${file}\");\n")
+    string(APPEND EMBEDDED_ROWS "    { \"${name}\", ${symbol}, ${symbol}_end },\n")
+    list(APPEND files ${file})
+  endforeach()
+
+  set(source ${PROJECT_BINARY_DIR}/embedded_files.c)
+  configure_file(${CMAKE_CURRENT_FUNCTION_LIST_DIR}/embedded_files.c.in ${source} @ONLY)
+  set_source_files_properties(${source} PROPERTIES OBJECT_DEPENDS "${files}")
+
+  # A compiler cache cannot see that an included binary has changed.
+  add_library(sandboxed_embedded OBJECT ${source})
+  set_target_properties(sandboxed_embedded PROPERTIES C_COMPILER_LAUNCHER "")
+  target_link_libraries(sandboxed_embedded PRIVATE sandboxed_base)
+  target_sources(${target} PRIVATE $<TARGET_OBJECTS:sandboxed_embedded>)
+endfunction()
