@@ -32,7 +32,8 @@ enum sandbox_status { SANDBOX_STARTING, SANDBOX_RUNNING, SANDBOX_ENDED };
 
 struct record {
     /* Set by the backend. */
-    char handle[SANDBOX_ID_SIZE]; /* Its own name for the sandbox; a warm one has it before an id. */
+    char
+        handle[SANDBOX_ID_SIZE]; /* Its own name for the sandbox; a warm one has it before an id. */
     enum sandbox_status status;
     struct enforced enforced;
 

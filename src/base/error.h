@@ -1,5 +1,6 @@
 /* A function that can fail returns a negative errno and says in `err` what it was attempting.
- * Callers add context, and the request boundary logs once and picks the status. `err` may be NULL. */
+ * Callers add context, and the request boundary logs once and picks the status. `err` may be NULL.
+ */
 #pragma once
 
 #include "base/scope.h"
@@ -50,7 +51,8 @@ int error_code_errno(enum error_code code);
         error_negated(errnum_);                                                                    \
     })
 
-/* A failure in our own words, which name the cause and the way out. Gives the code's errno, negated. */
+/* A failure in our own words, which name the cause and the way out. Gives the code's errno,
+ * negated. */
 #define error_fail(err, code, ...)                                                                 \
     (error_record(err, code, 0, __VA_ARGS__), error_negated(error_code_errno(code)))
 

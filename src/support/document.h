@@ -1,4 +1,5 @@
-/* A YAML document as a tree that remembers its lines. Size, depth and alias expansion are bounded. */
+/* A YAML document as a tree that remembers its lines. Size, depth and alias expansion are bounded.
+ */
 #pragma once
 
 #include "base/buffer.h"

@@ -7,7 +7,13 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-enum log_level { LOG_LEVEL_DEBUG, LOG_LEVEL_INFO, LOG_LEVEL_AUDIT, LOG_LEVEL_WARNING, LOG_LEVEL_ERROR };
+enum log_level {
+    LOG_LEVEL_DEBUG,
+    LOG_LEVEL_INFO,
+    LOG_LEVEL_AUDIT,
+    LOG_LEVEL_WARNING,
+    LOG_LEVEL_ERROR
+};
 
 struct log_field {
     const char *key;
@@ -25,7 +31,8 @@ struct log_field {
 #define log_audit(...) LOG_AT(LOG_LEVEL_AUDIT, __VA_ARGS__, { 0 })
 #define log_warning(...) LOG_AT(LOG_LEVEL_WARNING, __VA_ARGS__, { 0 })
 #define log_error(...) LOG_AT(LOG_LEVEL_ERROR, __VA_ARGS__, { 0 })
-#define LOG_AT(level, message, ...) log_write(level, message, (const struct log_field[]){ __VA_ARGS__ })
+#define LOG_AT(level, message, ...)                                                                \
+    log_write(level, message, (const struct log_field[]){ __VA_ARGS__ })
 
 void log_write(enum log_level level, const char *message, const struct log_field *fields);
 

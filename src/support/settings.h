@@ -1,7 +1,8 @@
 /* Settings described by tables. Each module owns a struct and the table for it; the command line
  * gathers them and applies the defaults, the file, the environment and the flags, in that order.
  *
- * The key "pool.size" is `pool: {size: …}` in the file and SANDBOXED_POOL_SIZE in the environment. */
+ * The key "pool.size" is `pool: {size: …}` in the file and SANDBOXED_POOL_SIZE in the environment.
+ */
 #pragma once
 
 #include "base/strings.h"

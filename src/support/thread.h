@@ -7,7 +7,9 @@
 #include <pthread.h>
 
 /* Holds the mutex to the end of the scope. */
-#define LOCK_SCOPE(mutex) UNUSED scoped(pthread_mutex_unlock) pthread_mutex_t *held_ = mutex_take(mutex)
+#define LOCK_SCOPE(mutex)                                                                          \
+    UNUSED scoped(pthread_mutex_unlock)                                                            \
+    pthread_mutex_t *held_ = mutex_take(mutex)
 DEFINE_SCOPED(pthread_mutex_t *, pthread_mutex_unlock)
 
 static inline pthread_mutex_t *mutex_take(pthread_mutex_t *mutex)

@@ -1,0 +1,9 @@
+// scripts/setup puts ESLint and what it needs into build/tools.
+const installed = (name) => require(`./build/tools/eslint/node_modules/${name}`);
+const globals = installed("globals");
+
+module.exports = [
+  installed("@eslint/js").configs.recommended,
+  { files: ["console/**"], languageOptions: { globals: globals.browser } },
+  { ignores: ["console/**"], languageOptions: { globals: globals.node } },
+];

@@ -1,0 +1,95 @@
+"""A real `sandboxed server`, started for a test."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+from pathlib import Path
+
+from .client import Api
+from .waits import PATIENCE, wait_until
+
+ROOT = Path(__file__).resolve().parents[2]
+URL = re.compile(r"(https?://[^\s,]+:\d+|unix:/\S+)(?=.*\n)")
+
+# With --url, the environment describes the deployment under test, so children keep it.
+inherits_settings = False
+
+
+def server_environment(**overrides):
+    """For any child that may start a server: none of the developer's own settings or clusters."""
+    environment = dict(os.environ)
+    if not inherits_settings:
+        environment = {
+            name: value
+            for name, value in environment.items()
+            if not name.startswith(("SANDBOXED_", "KUBE"))
+        }
+    defaults = {"SANDBOXED_BACKEND": "local", "KUBECONFIG": os.devnull}
+    merged = defaults | environment | overrides
+    return {name: str(value) for name, value in merged.items() if value is not None}
+
+
+class Server:
+    """`config` is a dict or YAML text. `prefix` is a command that runs the server's own."""
+
+    def __init__(self, binary, directory, config=None, args=(), env=None, prefix=(), key=None):
+        self.directory = directory
+        self.stdout_path, self.log_path = directory / "stdout", directory / "log"
+        command = [*prefix, binary, "server", *args]
+        if not {"-p", "--port", "--listen"} & set(args):
+            command += ["-p", "0"]
+        if config is not None:
+            path = directory / "config.yaml"
+            path.write_text(config if isinstance(config, str) else json.dumps(config, default=str))
+            command += ["--config", path]
+
+        environment = server_environment(**({"SANDBOXED_API_KEY": key} | (env or {})))
+        with self.stdout_path.open("wb") as stdout, self.log_path.open("wb") as log:
+            self.process = subprocess.Popen(
+                [str(word) for word in command],
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=stdout,
+                stderr=log,
+                start_new_session=True,
+            )
+        self.pid = self.process.pid
+        try:
+            self.url = wait_until(self._announced_url, "the server's URL")
+        except BaseException:
+            self.kill()
+            raise
+        self.api = Api(self.url, environment.get("SANDBOXED_API_KEY"))
+
+    def _announced_url(self):
+        found = URL.search(self.stdout)
+        assert found or self.process.poll() is None, f"the server did not start:\n{self.log}"
+        return found and found[1]
+
+    @property
+    def stdout(self):
+        return self.stdout_path.read_text()
+
+    @property
+    def log(self):
+        return self.log_path.read_text(errors="replace")
+
+    def log_lines(self):
+        return [json.loads(line) for line in self.log.split("\n")[:-1] if line.startswith("{")]
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def stop(self, how=signal.SIGTERM):
+        """Asserts a clean exit, unless the test has already waited for the server's end itself."""
+        if self.process.returncode is not None:
+            return
+        self.process.send_signal(how)
+        try:
+            status = self.process.wait(PATIENCE)
+        finally:
+            self.kill()
+        assert status == 0, f"the server ended with {status}:\n{self.log[-6000:]}"
