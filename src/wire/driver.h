@@ -18,7 +18,7 @@
  *     → done EXIT_CODE    After flushing stdout and stderr: what is in them by now is the cell's.
  *
  * On a timeout or a cancellation the guest kills the processes that the cell started, and sends the
- * driver's process group SIGINT (or the request "interrupt=N"), again every 500 ms until `done`. One that comes between
+ * driver alone SIGINT (or the request "interrupt=N"), again every 500 ms until `done`. One that comes between
  * cells must be ignored. When the grace is over the driver is killed. If it ends for any reason, the
  * cell gets its exit status and session_restarted, and the next cell starts a new one.
  *

@@ -34,7 +34,7 @@ enum message_type {
     /* ---- Answers ---- */
 
     MESSAGE_OK,
-    MESSAGE_ERROR, /* code (an enum error_code), errnum (Linux's), text (fit to show a caller) */
+    MESSAGE_ERROR, /* code (an enum error_code), text (fit to show a caller) */
 
     /* version, boot_id (new when the guest restarts), id (once claimed), what is left of
      * lifetime_ms, idle_timeout_ms, idle_ms (0 while in use), count (of running processes) */
@@ -206,7 +206,7 @@ struct message {
     const char *text, *id, *boot_id, *path, *target, *cwd, *tag, *fallback;
     const char *stdin_path, *standby, *session;
 
-    int64_t version, code, errnum, count, pid, port, watcher, cols, rows;
+    int64_t version, code, count, pid, port, watcher, cols, rows;
     int64_t lifetime_ms, idle_timeout_ms, idle_ms, lease_ms, age_ms;
     int64_t timeout_ms, compile_timeout_ms, wait_ms, grace_ms;
     int64_t channel, offset, size, buffer_bytes;
