@@ -6,8 +6,9 @@
 
 struct local_settings {
     struct strings mounts; /* The operator's, in the form of host_view.mounts. */
+    char *cache_directory; /* For toolchains_find. */
     bool cgroups;          /* False goes straight to the rlimit fallback. */
-    bool pin_cpus;         /* A sandbox sees only as many cores as its limit. */
+    bool pin_cpus;         /* Binds a sandbox to as many cores as its limit. */
     int64_t first_uid;     /* Under root, sandboxes take host uids from here on. */
 };
 
@@ -17,7 +18,7 @@ extern const struct setting local_settings_table[];
  * and a generated /etc (passwd, group, hosts, hostname, nsswitch.conf, resolv.conf, mtab).
  * Paths are absolute, and parents are made as needed. Nothing can be added inside a mount, such
  * as /usr, unless it covers what is already there. Each mount slows every start a little, so the
- * small files and links of /etc are better copied. */
+ * small files and links of /etc are better copied. Only a mount can lie under /tmp or the home. */
 struct host_view {
     struct strings mounts; /* "SOURCE" or "SOURCE:TARGET": a file or a directory, seen live. */
     struct strings copies; /* "PATH": a file, link or tree, copied as it is if it exists. */
@@ -27,8 +28,9 @@ struct host_view {
 
 void host_view_clear(struct host_view *view);
 
+struct toolchains;
+
 /* Starts the launcher, and fails with the cause and the fix where this machine cannot isolate
- * code. Both arguments are copied. Call it before starting other child processes: on cgroup v2
- * this process moves into a leaf of its own cgroup. */
-int local_backend_open(const struct local_settings *settings, const struct host_view *view,
+ * code. The toolchains must outlive the backend. */
+int local_backend_open(const struct local_settings *settings, struct toolchains *toolchains,
                        struct backend **out, struct error *err);
