@@ -30,6 +30,7 @@ struct backend {
     const char *default_namespace;
     bool has_images;          /* Takes `image` and `root`. */
     bool is_shared;           /* Other servers serve these sandboxes too, and they outlive us. */
+    bool needs_lease;         /* They could outlive us and should not: the core holds them on one. */
     struct enforced enforced; /* What a sandbox can expect; its record has the last word. */
     struct slice signing_key; /* The same on every replica, for signing tokens. */
 };

@@ -13,7 +13,7 @@
 #include "support/settings.h"
 
 struct core;
-struct egress;
+struct egress_settings;
 struct runtimes;
 
 /* Each has a default, and a ceiling on what a caller may ask for. */
@@ -28,7 +28,7 @@ struct allowances {
 struct core_settings {
     struct allowances defaults;
     struct allowances ceilings;
-    struct strings network_ceiling; /* The hosts that a sandbox may be allowed. */
+    struct strings network_ceiling; /* Hosts that callers may ask for, or "none". Empty is any. */
     struct strings allowed_images;  /* Patterns with `*`. */
     bool allow_root;
 
@@ -37,6 +37,8 @@ struct core_settings {
     int64_t max_calls;
     int64_t max_archive_mb;
     int64_t max_archive_entries;
+    int64_t max_listed_entries;
+    double start_timeout_seconds;
     double guest_timeout_seconds; /* How long a guest may stay silent when it owes an answer. */
 
     int64_t pool_size;            /* For each runtime that is used or named below. */
@@ -45,8 +47,8 @@ struct core_settings {
 
     bool audit_code;
 
-    /* For a server that has one user and ends with it. Where sandboxes could outlive it, it has no
-     * pool, and holds each on a lease. Set `is_private` in code: it is in no table. */
+    /* For a server that has one user and ends with it. It has no pool, and holds on a lease the
+     * sandboxes that could outlive it. Set `is_private` in code: it is in no table. */
     bool is_private;
     double lease_seconds;
 };
@@ -58,7 +60,7 @@ struct core_parts {
     const struct core_settings *settings;
     struct backend *backend;
     const struct runtimes *runtimes;
-    struct egress *egress;
+    const struct egress_settings *egress_settings;
 };
 
 int core_open(struct core_parts parts, struct core **out, struct error *err);
@@ -74,6 +76,6 @@ void core_update_metrics(struct core *core);
  * them, and with them every stream. */
 void core_drain(struct core *core, struct deadline until);
 
-/* Close the egress and the backend afterwards. */
+/* Close the backend afterwards. */
 void core_close(struct core *core);
 DEFINE_SCOPED(struct core *, core_close)

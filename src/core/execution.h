@@ -67,6 +67,9 @@ struct event {
 bool execution_next(struct execution *execution, struct deadline until, struct event *out);
 int execution_fd(const struct execution *execution);
 
+/* As in the result: 0 while the cell waits its turn. */
+int64_t execution_cell_number(const struct execution *execution);
+
 /* Before the result this cancels the call, though never a background process. */
 void execution_close(struct execution *execution);
 DEFINE_SCOPED(struct execution *, execution_close)

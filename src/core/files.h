@@ -91,3 +91,12 @@ int watch_open(struct sandbox *box, const char *path, bool recursive, struct wat
 int watch_next(struct watch *watch, struct deadline until, struct change *out, struct error *err);
 void watch_close(struct watch *watch);
 DEFINE_SCOPED(struct watch *, watch_close)
+
+/* A watch that the sandbox keeps, so that any replica can collect its changes. */
+typedef void change_visitor(const struct change *change, void *context);
+
+int watcher_start(struct sandbox *box, const char *path, bool recursive, int64_t *watcher,
+                  struct error *err);
+int watcher_collect(struct sandbox *box, int64_t watcher, change_visitor *visit, void *context,
+                    struct error *err);
+int watcher_end(struct sandbox *box, int64_t watcher, struct error *err);

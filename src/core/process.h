@@ -16,6 +16,10 @@ struct process_request {
 int process_start(struct sandbox *box, const struct process_request *request, int64_t *pid,
                   struct error *err);
 
+/* The same, and attached from the first byte, so that none is missed. The output is exact bytes. */
+int process_start_attached(struct sandbox *box, const struct process_request *request, int64_t *pid,
+                           struct execution **out, struct error *err);
+
 struct process_info {
     int64_t pid;
     char *command; /* For people. */
@@ -62,7 +66,10 @@ int process_signal(struct sandbox *box, int64_t pid, const char *signal, struct 
 int process_resize(struct sandbox *box, int64_t pid, struct amount cols, struct amount rows,
                    struct error *err);
 
-/* A session begins with the first execution that names it, in that call's `cwd`. */
+/* A session begins with the first execution that names it, or here. `language` and `cwd` may be NULL. */
+int session_start(struct sandbox *box, const char *name, const char *language, const char *cwd,
+                  struct error *err);
+
 struct session_info {
     char *name;
     char *language;
@@ -79,3 +86,6 @@ struct session_list {
 int session_list(struct sandbox *box, struct session_list *out, struct error *err);
 void session_list_clear(struct session_list *list);
 int session_end(struct sandbox *box, const char *name, struct error *err);
+
+/* Drops its state, and keeps its name, language and directory. */
+int session_restart(struct sandbox *box, const char *name, struct error *err);

@@ -18,9 +18,10 @@ struct create_request {
     struct pairs labels, env, files;
     struct pairs notes; /* A front's own, of any text. They are kept in the record. */
     struct amount memory_mb, cpus, processes, disk_mb;
-    struct amount ttl_seconds, idle_timeout_seconds, wait_seconds;
+    struct amount ttl_seconds, wait_seconds;
+    struct amount idle_timeout_seconds; /* 0 is the longest that the operator allows. */
     struct strings allowed_hosts;
-    bool widest_network; /* In place of a list: all that the ceilings allow, which may be none. */
+    bool widest_network; /* In place of a list: the hosts of the ceiling, where one was set. */
     bool unique_name;    /* A name in use is ERROR_CONFLICT. */
 };
 
