@@ -13,6 +13,7 @@ struct execute_request {
     struct strings argv;
     const char *language;
     const char *session; /* NULL or empty for a fresh process. */
+    bool session_must_exist;
 
     struct slice input; /* `stdin`, in the encoding. */
     const char *input_path;
@@ -67,7 +68,8 @@ struct event {
 bool execution_next(struct execution *execution, struct deadline until, struct event *out);
 int execution_fd(const struct execution *execution);
 
-/* As in the result: 0 while the cell waits its turn. */
+/* Each is 0 until the program or the cell has begun. */
+int64_t execution_pid(const struct execution *execution);
 int64_t execution_cell_number(const struct execution *execution);
 
 /* Before the result this cancels the call, though never a background process. */

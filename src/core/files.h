@@ -13,6 +13,7 @@ struct entry {
     const char *name; /* The last part of `path`. */
     char *target;     /* Of a symlink, or NULL. */
     enum entry_type type;
+    enum entry_type target_type; /* ENTRY_OTHER where a symlink dangles. */
     uint64_t size;
     uint32_t mode; /* The permission bits. */
     uint32_t uid, gid;
@@ -95,8 +96,8 @@ DEFINE_SCOPED(struct watch *, watch_close)
 /* A watch that the sandbox keeps, so that any replica can collect its changes. */
 typedef void change_visitor(const struct change *change, void *context);
 
-int watcher_start(struct sandbox *box, const char *path, bool recursive, int64_t *watcher,
-                  struct error *err);
-int watcher_collect(struct sandbox *box, int64_t watcher, change_visitor *visit, void *context,
-                    struct error *err);
-int watcher_end(struct sandbox *box, int64_t watcher, struct error *err);
+int watcher_create(struct sandbox *box, const char *path, bool recursive, int64_t *watcher,
+                   struct error *err);
+int watcher_poll(struct sandbox *box, int64_t watcher, change_visitor *visit, void *context,
+                 struct error *err);
+int watcher_remove(struct sandbox *box, int64_t watcher, struct error *err);

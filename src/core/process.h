@@ -17,8 +17,8 @@ int process_start(struct sandbox *box, const struct process_request *request, in
                   struct error *err);
 
 /* The same, and attached from the first byte, so that none is missed. The output is exact bytes. */
-int process_start_attached(struct sandbox *box, const struct process_request *request, int64_t *pid,
-                           struct execution **out, struct error *err);
+int process_follow(struct sandbox *box, const struct process_request *request,
+                   struct execution **out, struct error *err);
 
 struct process_info {
     int64_t pid;
@@ -66,10 +66,7 @@ int process_signal(struct sandbox *box, int64_t pid, const char *signal, struct 
 int process_resize(struct sandbox *box, int64_t pid, struct amount cols, struct amount rows,
                    struct error *err);
 
-/* A session begins with the first execution that names it, or here. `language` and `cwd` may be NULL. */
-int session_start(struct sandbox *box, const char *name, const char *language, const char *cwd,
-                  struct error *err);
-
+/* A session begins with the first execution that names it, in that call's `cwd`. */
 struct session_info {
     char *name;
     char *language;
