@@ -40,7 +40,8 @@ TEST(the_environment_overrides_the_file_and_the_file_the_defaults)
 {
     struct values values = { 0 };
     setenv("SANDBOXED_POOL_ON", "No", 1);
-    assert_int_equal(load("\xEF\xBB\xBF---\r\npool: {size: '10', on: true}\r\n---\r\n", &values, NULL), 0);
+    assert_int_equal(
+        load("\xEF\xBB\xBF---\r\npool: {size: '10', on: true}\r\n---\r\n", &values, NULL), 0);
     unsetenv("SANDBOXED_POOL_ON");
     assert_int_equal(values.size, 10);
     assert_false(values.on);
