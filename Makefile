@@ -9,6 +9,7 @@ compile = cmake -S . -B $(1) -G Ninja --log-level=WARNING -DCMAKE_INSTALL_PREFIX
 	-DCMAKE_C_COMPILER_LAUNCHER=$(shell command -v ccache) $(2) $(CMAKE_FLAGS) >/dev/null && \
 	cmake --build $(1) --target $(3)
 checked = -DSANDBOXED_TESTS=ON -DSANDBOXED_WERROR=ON
+warm_pool = {pool: {size: 1}, runtimes: {python: {preload: [json, numpy]}}}
 reuse_guests = -DSANDBOXED_GUEST_DIR=$(CURDIR)/build/guest
 
 .PHONY: build run install package clean build-tests build-asan build-tsan build-portable test \
@@ -51,6 +52,7 @@ build-portable: build-tests
 test: build-tests
 	@scripts/setup run toolchains clients browser package
 	scripts/run-tests
+	scripts/run-tests tests/contract --server-config '$(warm_pool)'
 
 test-sanitizers: build-asan
 	@scripts/setup run toolchains clients browser
@@ -73,6 +75,9 @@ test-vm: build-tests
 
 fuzz: build-asan
 	scripts/fuzz --seconds $(FUZZ_SECONDS) $(FUZZ_TARGETS)
+
+soak: build-tests
+	PYTHONPATH=tests build/venv/bin/python tests/soak/soak.py
 
 lint: build-tests
 	@scripts/setup lint

@@ -32,7 +32,7 @@ def binary(build_dir):
 
 @pytest.fixture(scope="session")
 def server(binary, pytestconfig, tmp_path_factory):
-    """A local server with the default settings, shared by all the tests of a worker."""
+    """A local server, shared by all the tests of a worker."""
     config = pytestconfig.getoption("--server-config")
     shared = Server(binary, tmp_path_factory.mktemp("server"), config)
     yield shared

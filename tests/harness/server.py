@@ -32,7 +32,10 @@ def server_environment(**overrides):
 
 
 class Server:
-    """`config` is a dict or YAML text. `prefix` is a command that runs the server's own."""
+    """`config` is a dict or YAML text. `prefix` is a command that runs the server's own.
+
+    The pool is off unless `config` is text or has a `pool`, since warming costs processor time.
+    """
 
     def __init__(self, binary, directory, config=None, args=(), env=None, prefix=(), key=None):
         self.directory = directory
@@ -40,10 +43,11 @@ class Server:
         command = [*prefix, binary, "server", *args]
         if not {"-p", "--port", "--listen"} & set(args):
             command += ["-p", "0"]
-        if config is not None:
-            path = directory / "config.yaml"
-            path.write_text(config if isinstance(config, str) else json.dumps(config, default=str))
-            command += ["--config", path]
+        if not isinstance(config, str):
+            config = json.dumps({"pool": {"size": 0}} | (config or {}), default=str)
+        if "--config" not in args:
+            (directory / "config.yaml").write_text(config)
+            command += ["--config", directory / "config.yaml"]
 
         environment = server_environment(**({"SANDBOXED_API_KEY": key} | (env or {})))
         with self.stdout_path.open("wb") as stdout, self.log_path.open("wb") as log:
