@@ -1,0 +1,8 @@
+# The launcher: static like the guest, since each sandbox begins as a fork of it.
+
+pkg_check_modules(seccomp REQUIRED IMPORTED_TARGET libseccomp)
+target_link_libraries(sandboxed_parts PUBLIC PkgConfig::seccomp)
+
+sources_in(launcher_sources launcher base)
+add_static_program(${PROJECT_BINARY_DIR}/launcher ${native_arch} ${launcher_sources})
+embed(launcher ${PROJECT_BINARY_DIR}/launcher)

@@ -1,0 +1,147 @@
+#include "backend/local/filter.h"
+
+#include "base/alloc.h"
+#include "base/io.h"
+
+#include <fcntl.h>
+#include <netinet/in.h>
+#include <sched.h>
+#include <seccomp.h>
+#include <sys/mman.h>
+#include <sys/personality.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <linux/netlink.h>
+
+/* What ordinary programs, compilers and debuggers use. All else fails with ENOSYS, from which
+ * libraries know to fall back: clone3 (a filter cannot read its flags) and io_uring are among
+ * them. Names that this architecture or this libseccomp lacks are skipped. */
+static const char allowed[] =
+    /* Files */
+    "access chdir chmod chown close close_range copy_file_range creat dup dup2 dup3 faccessat "
+    "faccessat2 fadvise64 fallocate fchdir fchmod fchmodat fchmodat2 fchown fchownat fcntl "
+    "fdatasync flock fstat fstatfs fsync ftruncate futimesat getcwd getdents getdents64 ioctl "
+    "lchown link linkat lseek lstat mkdir mkdirat mknod mknodat newfstatat open openat openat2 "
+    "pipe pipe2 pread64 preadv preadv2 pwrite64 pwritev pwritev2 read readahead readlink "
+    "readlinkat readv rename renameat renameat2 rmdir sendfile splice stat statfs statx symlink "
+    "symlinkat sync_file_range tee truncate umask unlink unlinkat utime utimensat utimes write "
+    "writev fgetxattr flistxattr fremovexattr fsetxattr getxattr lgetxattr listxattr llistxattr "
+    "lremovexattr lsetxattr removexattr setxattr "
+    /* Memory */
+    "brk get_mempolicy madvise mbind membarrier memfd_create mincore mlock mlock2 mlockall mmap "
+    "mprotect mremap mseal msync munlock munlockall munmap pkey_alloc pkey_free pkey_mprotect "
+    "map_shadow_stack set_mempolicy "
+    /* Processes and threads */
+    "arch_prctl execve execveat exit exit_group fork futex futex_requeue futex_wait futex_waitv "
+    "futex_wake get_robust_list getcpu getpgid getpgrp getpid getppid getpriority getrlimit "
+    "getrusage getsid gettid ioprio_get ioprio_set pidfd_open pidfd_send_signal prctl prlimit64 "
+    "process_vm_readv process_vm_writev ptrace rseq sched_get_priority_max sched_get_priority_min "
+    "sched_getaffinity sched_getattr sched_getparam sched_getscheduler sched_rr_get_interval "
+    "sched_setaffinity sched_setattr sched_setparam sched_setscheduler sched_yield "
+    "set_robust_list set_tid_address setpgid setpriority setrlimit setsid vfork wait4 waitid "
+    /* Identity, and confining oneself further */
+    "capget capset getegid geteuid getgid getgroups getresgid getresuid getuid setfsgid setfsuid "
+    "setgid setgroups setregid setresgid setresuid setreuid setuid landlock_add_rule "
+    "landlock_create_ruleset landlock_restrict_self seccomp "
+    /* Signals and time */
+    "alarm clock_getres clock_gettime clock_nanosleep getitimer gettimeofday kill nanosleep pause "
+    "restart_syscall rt_sigaction rt_sigpending rt_sigprocmask rt_sigqueueinfo rt_sigreturn "
+    "rt_sigsuspend rt_sigtimedwait rt_tgsigqueueinfo setitimer sigaltstack signalfd signalfd4 "
+    "tgkill time timer_create timer_delete timer_getoverrun timer_gettime timer_settime "
+    "timerfd_create timerfd_gettime timerfd_settime times tkill "
+    /* Waiting */
+    "epoll_create epoll_create1 epoll_ctl epoll_pwait epoll_pwait2 epoll_wait eventfd eventfd2 "
+    "inotify_add_watch inotify_init inotify_init1 inotify_rm_watch poll ppoll pselect6 select "
+    /* Sockets and messages */
+    "accept accept4 bind connect getpeername getsockname getsockopt listen recvfrom recvmmsg "
+    "recvmsg sendmmsg sendmsg sendto setsockopt shutdown mq_getsetattr mq_notify mq_open "
+    "mq_timedreceive mq_timedsend mq_unlink msgctl msgget msgrcv msgsnd semctl semget semop "
+    "semtimedop shmat shmctl shmdt shmget "
+    /* The system */
+    "getrandom sysinfo uname";
+
+/* Programs that try these expect to hear that they may not, rather than that there is no such. */
+static const char forbidden[] = "bpf chroot mount perf_event_open pivot_root setns umount2 unshare";
+
+/* They would flush the host's disks. Nothing that a sandbox can write is on one. */
+static const char ignored[] = "sync syncfs";
+
+#define IS(index, value)                                                                           \
+    {                                                                                              \
+        index, SCMP_CMP_EQ, value, 0                                                               \
+    }
+#define BITS(index, mask, value)                                                                   \
+    {                                                                                              \
+        index, SCMP_CMP_MASKED_EQ, mask, value                                                     \
+    }
+#define NAMESPACES                                                                                 \
+    (CLONE_NEWNS | CLONE_NEWCGROUP | CLONE_NEWUTS | CLONE_NEWIPC | CLONE_NEWUSER | CLONE_NEWPID |  \
+     CLONE_NEWNET)
+
+/* Other socket families and protocols would load, and expose, rarely used parts of the kernel. */
+static const struct {
+    uint32_t action;
+    int call;
+    struct scmp_arg_cmp conditions[2];
+} conditional[] = {
+    { SCMP_ACT_ALLOW, SCMP_SYS(clone), { BITS(0, NAMESPACES, 0) } },
+    { SCMP_ACT_ERRNO(EPERM), SCMP_SYS(clone), { BITS(0, CLONE_NEWUSER, CLONE_NEWUSER) } },
+    { SCMP_ACT_ALLOW, SCMP_SYS(personality), { BITS(0, ~(uint64_t)ADDR_NO_RANDOMIZE, PER_LINUX) } },
+    { SCMP_ACT_ALLOW, SCMP_SYS(personality), { IS(0, 0xffffffff) } },
+    { SCMP_ACT_ALLOW, SCMP_SYS(socketpair), { IS(0, AF_UNIX) } },
+    { SCMP_ACT_ALLOW, SCMP_SYS(socket), { IS(0, AF_UNIX) } },
+    { SCMP_ACT_ALLOW, SCMP_SYS(socket), { IS(0, AF_NETLINK), IS(2, NETLINK_ROUTE) } },
+    { SCMP_ACT_ALLOW, SCMP_SYS(socket), { IS(0, AF_NETLINK), IS(2, NETLINK_SOCK_DIAG) } },
+    { SCMP_ACT_ALLOW, SCMP_SYS(socket), { IS(0, AF_INET), IS(2, 0) } },
+    { SCMP_ACT_ALLOW, SCMP_SYS(socket), { IS(0, AF_INET), IS(2, IPPROTO_TCP) } },
+    { SCMP_ACT_ALLOW, SCMP_SYS(socket), { IS(0, AF_INET), IS(2, IPPROTO_UDP) } },
+    { SCMP_ACT_ALLOW, SCMP_SYS(socket), { IS(0, AF_INET6), IS(2, 0) } },
+    { SCMP_ACT_ALLOW, SCMP_SYS(socket), { IS(0, AF_INET6), IS(2, IPPROTO_TCP) } },
+    { SCMP_ACT_ALLOW, SCMP_SYS(socket), { IS(0, AF_INET6), IS(2, IPPROTO_UDP) } },
+};
+
+DEFINE_SCOPED(scmp_filter_ctx, seccomp_release)
+
+static int add_names(scmp_filter_ctx filter, uint32_t action, const char *names)
+{
+    for (struct slice rest = slice_of(names); rest.size > 0;) {
+        struct slice word = slice_cut(&rest, ' ');
+        scoped_free char *name = xmemdup(word.data, word.size);
+        int call = seccomp_syscall_resolve_name(name);
+        if (call >= 0)
+            TRY(seccomp_rule_add(filter, action, call, 0));
+    }
+    return 0;
+}
+
+static int add_rules(scmp_filter_ctx filter)
+{
+    TRY(seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS));
+    TRY(seccomp_attr_set(filter, SCMP_FLTATR_CTL_OPTIMIZE, 2)); /* A binary search. */
+    TRY(add_names(filter, SCMP_ACT_ALLOW, allowed));
+    TRY(add_names(filter, SCMP_ACT_ERRNO(EPERM), forbidden));
+    TRY(add_names(filter, SCMP_ACT_ERRNO(0), ignored));
+    for (size_t i = 0; i < COUNT_OF(conditional); i++)
+        TRY(seccomp_rule_add_array(filter, conditional[i].action, conditional[i].call,
+                                   conditional[i].conditions[1].op ? 2 : 1,
+                                   conditional[i].conditions));
+    return 0;
+}
+
+int filter_compile(struct buffer *out, struct error *err)
+{
+    scoped(seccomp_release) scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(ENOSYS));
+    scoped_fd int file = memfd_create("filter", MFD_CLOEXEC);
+    if (!filter || file < 0)
+        return error_set(err, errno, "begin the seccomp filter");
+
+    int result = add_rules(filter);
+    if (result == 0)
+        result = seccomp_export_bpf(filter, file);
+    if (result < 0)
+        return error_set(err, -result, "compile the seccomp filter");
+
+    scoped_free char *path = xformat("/proc/self/fd/%d", file);
+    return file_read(AT_FDCWD, path, out, err);
+}

@@ -1,0 +1,31 @@
+/* The server's end of the launcher, which is started again whenever it dies. Any thread may call.
+ */
+#pragma once
+
+#include "backend/backend.h"
+#include "launcher/protocol.h"
+
+struct launcher;
+
+/* Told, on the launcher's own thread, of a sandbox that ended unasked. NULL means that the
+ * launcher died, and with it every sandbox that has been requested so far. */
+typedef void launcher_listener(const struct obituary *obituary, void *context);
+
+int launcher_open(struct slice plan, launcher_listener *listener, void *context,
+                  struct launcher **out, struct error *err);
+
+/* Returns once all its sandboxes and cgroups are gone. */
+void launcher_close(struct launcher *launcher);
+
+/* Gives the controllers that sandboxes get, or fails while there is no launcher. */
+int launcher_check(struct launcher *launcher, struct error *err);
+
+/* Waits until the sandbox is isolated, and gives the server's end of its door. */
+int launcher_start(struct launcher *launcher, uint64_t serial, const struct limits *limits,
+                   const struct strings *environment, struct error *err);
+
+/* Does not wait, and passes over a sandbox that has ended. */
+void launcher_kill(struct launcher *launcher, uint64_t serial);
+
+/* Gives a new connection to the guest behind a door. */
+int door_connect(int door, struct deadline until, struct error *err);

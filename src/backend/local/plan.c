@@ -1,0 +1,240 @@
+#include "backend/local/plan.h"
+
+#include "backend/local/filter.h"
+#include "base/alloc.h"
+#include "base/io.h"
+#include "base/text.h"
+#include "launcher/protocol.h"
+#include "support/crypto.h"
+#include "support/embedded.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#ifdef __aarch64__
+#define NATIVE_GUEST "guest/arm64"
+#else
+#define NATIVE_GUEST "guest/amd64"
+#endif
+
+DEFINE_SCOPED(DIR *, closedir)
+
+static const char *const system_directories[] = {
+    "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32",
+};
+
+static const char *const devices[] = {
+    "/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty",
+};
+
+static const struct {
+    enum step_kind kind;
+    const char *path;
+    const char *data;
+} generated[] = {
+    { STEP_FILE, "/etc/passwd",
+      "root:x:0:0:root:/root:/usr/sbin/nologin\n"
+      "user:x:1000:1000::" SANDBOX_HOME ":/bin/bash\n"
+      "nobody:x:65534:65534:nobody:/nonexistent:/usr/sbin/nologin\n" },
+    { STEP_FILE, "/etc/group", "root:x:0:\nuser:x:1000:\nnogroup:x:65534:\n" },
+    { STEP_FILE, "/etc/hostname", SANDBOX_HOSTNAME "\n" },
+    { STEP_FILE, "/etc/hosts",
+      "127.0.0.1 localhost\n127.0.1.1 " SANDBOX_HOSTNAME "\n::1 localhost ip6-localhost\n" },
+    { STEP_FILE, "/etc/host.conf", "multi on\n" },
+    { STEP_FILE, "/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n" },
+    { STEP_FILE, "/etc/resolv.conf", "options timeout:1 attempts:1\n" },
+    { STEP_LINK, "/etc/mtab", "/proc/self/mounts" },
+    { STEP_LINK, "/dev/fd", "/proc/self/fd" },
+    { STEP_LINK, "/dev/stdin", "/proc/self/fd/0" },
+    { STEP_LINK, "/dev/stdout", "/proc/self/fd/1" },
+    { STEP_LINK, "/dev/stderr", "/proc/self/fd/2" },
+    { STEP_LINK, "/dev/ptmx", "pts/ptmx" },
+    { STEP_DIRECTORY, "/run", "" },
+};
+
+/* The C library sizes its per-processor tables by these. */
+static const char *const processor_lists[] = {
+    "/sys/devices/system/cpu/possible",
+    "/sys/devices/system/cpu/present",
+};
+
+/* A mount may not cover one of these, and with a final slash may not lie inside it either. */
+static const char *const reserved[] = {
+    "/proc/", "/sys/", "/dev/", "/.sandboxed/", "/tmp", "/var/tmp", "/etc", SANDBOX_HOME,
+};
+
+static void add_step(struct buffer *plan, enum step_kind kind, const char *path, struct slice data)
+{
+    struct step_header header = { kind, (uint32_t)strlen(path), (uint32_t)data.size };
+    buffer_append(plan, &header, sizeof header);
+    buffer_append(plan, path, header.path_size + 1);
+    buffer_append(plan, data.data, data.size);
+    buffer_append(plan, "", 1);
+}
+
+static void add_copy(struct buffer *plan, const char *path);
+
+static void add_copies_within(struct buffer *plan, const char *path)
+{
+    scoped(closedir) DIR *listing = opendir(path);
+    for (const struct dirent *entry; listing && (entry = readdir(listing));) {
+        if (text_equal(entry->d_name, ".") || text_equal(entry->d_name, ".."))
+            continue;
+        scoped_free char *child = xformat("%s/%s", path, entry->d_name);
+        add_copy(plan, child);
+    }
+}
+
+/* Takes only what any user of the host may read. */
+static void add_copy(struct buffer *plan, const char *path)
+{
+    struct stat file;
+    if (lstat(path, &file) < 0 || !(file.st_mode & S_IROTH))
+        return;
+
+    if (S_ISDIR(file.st_mode)) {
+        add_step(plan, STEP_DIRECTORY, path, slice_of(""));
+        add_copies_within(plan, path);
+    } else if (S_ISLNK(file.st_mode)) {
+        char target[PATH_MAX];
+        ssize_t size = readlink(path, target, sizeof target);
+        if (size > 0)
+            add_step(plan, STEP_LINK, path, (struct slice){ target, (size_t)size });
+    } else if (S_ISREG(file.st_mode)) {
+        scoped_buffer struct buffer contents = BUFFER(plan->ceiling);
+        if (file_read(AT_FDCWD, path, &contents, NULL) == 0)
+            add_step(plan, file.st_mode & S_IXOTH ? STEP_PROGRAM : STEP_FILE, path,
+                     buffer_slice(&contents));
+    }
+}
+
+static void add_system(struct buffer *plan)
+{
+    for (size_t i = 0; i < COUNT_OF(system_directories); i++) {
+        const char *path = system_directories[i];
+        struct stat file;
+        if (lstat(path, &file) == 0 && S_ISDIR(file.st_mode))
+            add_step(plan, STEP_MOUNT, path, slice_of(path));
+        else
+            add_copy(plan, path);
+    }
+    for (size_t i = 0; i < COUNT_OF(devices); i++)
+        add_step(plan, STEP_DEVICE, devices[i], slice_of(devices[i]));
+    for (size_t i = 0; i < COUNT_OF(generated); i++)
+        add_step(plan, generated[i].kind, generated[i].path, slice_of(generated[i].data));
+    for (size_t i = 0; i < COUNT_OF(processor_lists); i++)
+        add_copy(plan, processor_lists[i]);
+}
+
+/* Takes "PATH=DATA". */
+static void add_pairs(struct buffer *plan, enum step_kind kind, const struct strings *pairs)
+{
+    for (size_t i = 0; i < pairs->count; i++) {
+        struct slice data = slice_of(pairs->items[i]);
+        struct slice name = slice_cut(&data, '=');
+        scoped_free char *path = xmemdup(name.data, name.size);
+        bool is_script = kind == STEP_FILE && slice_starts_with(data, "#!");
+        add_step(plan, is_script ? STEP_PROGRAM : kind, path, data);
+    }
+}
+
+/* The path with single slashes and a final one, so that prefixes compare by whole names. NULL for
+ * one that is relative or holds "..". */
+static char *normalize(struct slice path)
+{
+    scoped_buffer struct buffer out = BUFFER(PATH_MAX);
+    if (!slice_starts_with(path, "/"))
+        return NULL;
+
+    buffer_append_text(&out, "/");
+    while (path.size > 0) {
+        struct slice name = slice_cut(&path, '/');
+        if (slice_is(name, ".."))
+            return NULL;
+        if (name.size > 0 && !slice_is(name, "."))
+            buffer_printf(&out, "%.*s/", (int)name.size, name.data);
+    }
+    return out.failure ? NULL : buffer_take(&out);
+}
+
+static int add_mount(struct buffer *plan, const char *mount, struct error *err)
+{
+    struct slice rest = slice_of(mount);
+    struct slice from = slice_cut(&rest, ':');
+    scoped_free char *source = xmemdup(from.data, from.size);
+    scoped_free char *target = normalize(rest.size ? rest : from);
+    if (source[0] != '/' || !target || memchr(rest.data, ':', rest.size))
+        return error_fail(err, ERROR_INVALID_REQUEST,
+                          "the mount \"%s\" must be SOURCE or SOURCE:TARGET, with absolute paths",
+                          mount);
+    if (access(source, F_OK) < 0)
+        return error_set(err, errno, "the mount \"%s\"", mount);
+
+    for (size_t i = 0; i < COUNT_OF(reserved); i++) {
+        scoped_free char *kept = normalize(slice_of(reserved[i]));
+        if (text_starts_with(kept, target) ||
+            (text_ends_with(reserved[i], "/") && text_starts_with(target, kept)))
+            return error_fail(err, ERROR_INVALID_REQUEST,
+                              "the mount \"%s\" collides with the sandbox's own %s; give it "
+                              "another target, as in %s:/data",
+                              mount, reserved[i], source);
+    }
+    *strrchr(target, '/') = '\0';
+    add_step(plan, STEP_MOUNT, target, slice_of(source));
+    return 0;
+}
+
+static int add_mounts(struct buffer *plan, const struct strings *mounts, struct error *err)
+{
+    for (size_t i = 0; i < mounts->count; i++)
+        TRY(add_mount(plan, mounts->items[i], err));
+    return 0;
+}
+
+static int add_guest_and_filter(struct buffer *plan, struct error *err)
+{
+    struct slice guest = embedded_find(NATIVE_GUEST);
+    if (!guest.data)
+        return error_fail(err, ERROR_INTERNAL, "this program was built without " NATIVE_GUEST);
+    add_step(plan, STEP_PROGRAM, SANDBOX_GUEST, guest);
+
+    scoped_buffer struct buffer filter = BUFFER(plan->ceiling);
+    TRY(filter_compile(&filter, err));
+    add_step(plan, STEP_FILTER, "", buffer_slice(&filter));
+    return 0;
+}
+
+int plan_write(struct buffer *out, const struct local_settings *settings,
+               const struct host_view *view, struct error *err)
+{
+    struct plan_header header = {
+        .cgroup_name = CGROUP_PREFIX,
+        .cgroups = settings->cgroups,
+        .pin_cpus = settings->pin_cpus,
+        .first_uid = (uint32_t)settings->first_uid,
+    };
+    random_token(header.cgroup_name + strlen(CGROUP_PREFIX), 10);
+    buffer_append(out, &header, sizeof header);
+
+    TRY(add_guest_and_filter(out, err));
+    add_system(out);
+    add_pairs(out, STEP_FILE, &view->files);
+    add_pairs(out, STEP_LINK, &view->links);
+    for (size_t i = 0; i < view->copies.count; i++)
+        add_copy(out, view->copies.items[i]);
+    TRY(add_mounts(out, &view->mounts, err));
+    TRY(add_mounts(out, &settings->mounts, err));
+    return out->failure ? error_set(err, -out->failure, "gather the files for sandboxes") : 0;
+}
+
+void host_view_clear(struct host_view *view)
+{
+    strings_clear(&view->mounts);
+    strings_clear(&view->copies);
+    strings_clear(&view->links);
+    strings_clear(&view->files);
+}

@@ -1,0 +1,42 @@
+/* The launcher's cgroups: one for the server, beneath the cgroup that the server runs in, and
+ * beneath that one for each sandbox. Version 1 has such a tree in each of several hierarchies. */
+#pragma once
+
+#include "launcher/protocol.h"
+
+#define MAX_HIERARCHIES 3
+
+struct hierarchy {
+    int parent_fd;
+    int fd; /* Locked while this launcher lives, which is how a sweep knows to spare it. */
+    unsigned controllers;
+    char parent_path[1024];
+};
+
+struct cgroups {
+    const char *name;
+    bool unified;         /* Version 2. */
+    unsigned controllers; /* Of all the hierarchies. It is 0 where no cgroup can be had. */
+    struct hierarchy hierarchies[MAX_HIERARCHIES];
+    size_t count;
+};
+
+/* Takes the controllers that can be had, and sweeps what dead servers left. */
+void cgroups_acquire(struct cgroups *cgroups, const char *name);
+
+/* Call once every sandbox has ended. */
+void cgroups_release(struct cgroups *cgroups);
+
+/* Makes a sandbox's cgroup, with its limits. After a failure too, it needs cgroup_remove. */
+int cgroup_create(const struct cgroups *cgroups, const struct request *request, struct error *err);
+void cgroup_remove(const struct cgroups *cgroups, uint64_t serial);
+
+/* Opens one of a sandbox's files, or with "" its directory. Gives -ENOENT without the controller.
+ */
+int cgroup_open(const struct cgroups *cgroups, uint64_t serial, enum controller controller,
+                const char *file);
+
+/* For version 1, which has no way to be born into a cgroup. */
+int cgroup_join(const struct cgroups *cgroups, uint64_t serial, struct error *err);
+
+bool cgroup_ran_out_of_memory(const struct cgroups *cgroups, uint64_t serial);

@@ -1,0 +1,48 @@
+#include "launcher/plan.h"
+
+#include "base/alloc.h"
+
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+static bool take_step(struct slice *rest, struct step *out)
+{
+    struct step_header header;
+    if (rest->size < sizeof header)
+        return false;
+    memcpy(&header, rest->data, sizeof header);
+
+    const char *path = rest->data + sizeof header;
+    *out = (struct step){ header.kind, path, { path + header.path_size + 1, header.data_size } };
+    *rest = slice_after(*rest, sizeof header + header.path_size + 1 + header.data_size + 1);
+    return true;
+}
+
+int plan_load(struct plan *plan, int fd, struct error *err)
+{
+    struct stat file;
+    if (fstat(fd, &file) < 0)
+        return error_set(err, errno, "examine the plan");
+    const char *bytes = mmap(NULL, (size_t)file.st_size, PROT_READ, MAP_SHARED, fd, 0);
+    if (bytes == MAP_FAILED)
+        return error_set(err, errno, "map the plan");
+
+    *plan = (struct plan){ 0 };
+    memcpy(&plan->header, bytes, sizeof plan->header);
+    struct slice steps = { bytes + sizeof plan->header,
+                           (size_t)file.st_size - sizeof plan->header };
+
+    struct step step;
+    size_t count = 0;
+    for (struct slice rest = steps; take_step(&rest, &step);)
+        count++;
+    plan->steps = xcalloc(count, sizeof step);
+    while (take_step(&steps, &step)) {
+        if (step.kind == STEP_FILTER)
+            plan->filter = step.data;
+        else
+            plan->steps[plan->count++] = step;
+    }
+    return 0;
+}

@@ -1,0 +1,239 @@
+#include "launcher/root.h"
+
+#include "base/alloc.h"
+#include "base/text.h"
+#include "launcher/system.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* Files count as memory. With less than this left beside them, even `rm` would be killed. */
+#define MEMORY_HEADROOM_MB 32
+#define INODES_PER_SPARE_MB 400 /* Each pins about 1.2 kB in the kernel. */
+#define INODES_PER_DISK_MB 256
+#define LEAST_INODES 1024
+
+/* The sandbox's tmpfs is mounted on /tmp, and these parts of it are bound into place. The last
+ * hides the tmpfs's own top, which in turn hides what the launcher keeps in /tmp. */
+static const struct {
+    const char *part;
+    const char *path;
+    mode_t mode;
+} writable[] = {
+    { "/tmp/home", SANDBOX_HOME, 0755 },
+    { "/tmp/var", "/var/tmp", 01777 },
+    { "/tmp/shm", "/dev/shm", 01777 },
+    { "/tmp/tmp", "/tmp", 01777 },
+};
+
+/* Runtimes size their heaps and thread pools from these. `stock` is the server's cgroup. */
+static const struct cgroup_view {
+    bool unified;
+    enum controller controller;
+    const char *stock;
+    const char *path;
+} cgroup_views[] = {
+    { true, CONTROLLER_MEMORY, "/tmp/.cgroup", "/sys/fs/cgroup" },
+    { false, CONTROLLER_MEMORY, "/tmp/.memory", "/sys/fs/cgroup/memory" },
+    { false, CONTROLLER_CPU, "/tmp/.cpu", "/sys/fs/cgroup/cpu" },
+};
+
+static const struct hierarchy *viewed(const struct cgroups *cgroups, const struct cgroup_view *view)
+{
+    for (size_t i = 0; view->unified == cgroups->unified && i < cgroups->count; i++)
+        if (cgroups->hierarchies[i].controllers & view->controller)
+            return &cgroups->hierarchies[i];
+    return NULL;
+}
+
+static bool is_covered(const char *path)
+{
+    for (size_t i = 0; i < COUNT_OF(writable); i++)
+        if (text_starts_with(path, writable[i].path) && path[strlen(writable[i].path)] == '/')
+            return true;
+    return false;
+}
+
+/* ---- Once, in the launcher ---- */
+
+static int copy_host_trees(const struct plan *plan, int *trees, struct error *err)
+{
+    for (size_t i = 0; i < plan->count; i++) {
+        const struct step *step = &plan->steps[i];
+        if (step->kind == STEP_MOUNT || step->kind == STEP_DEVICE)
+            TRY(trees[i] = tree_copy(AT_FDCWD, step->data.data, step->kind == STEP_DEVICE, err));
+    }
+    return 0;
+}
+
+static int copy_cgroup_trees(const struct cgroups *cgroups, int *trees, struct error *err)
+{
+    for (size_t i = 0; i < COUNT_OF(cgroup_views); i++) {
+        const struct hierarchy *hierarchy = viewed(cgroups, &cgroup_views[i]);
+        if (!hierarchy)
+            continue;
+        scoped_free char *path = xformat("%s/%s", hierarchy->parent_path, cgroups->name);
+        TRY(trees[i] = tree_copy(AT_FDCWD, path, false, err));
+    }
+    return 0;
+}
+
+/* Any directory will do as a stepping stone. A user namespace may mount a /proc only while it can
+ * see another, so the launcher's own is mounted before the host's goes, and stays. */
+static int leave_host(struct error *err)
+{
+    TRY(mount_new("tmpfs", "/dev", 0, "mode=755", err));
+    TRY(make_directories("/dev/proc", err));
+    TRY(mount_new("proc", "/dev/proc", MS_NODEV | MS_NOEXEC, NULL, err));
+    if (chdir("/dev") < 0 || syscall(SYS_pivot_root, ".", ".") < 0 ||
+        umount2(".", MNT_DETACH) < 0 || chdir("/") < 0)
+        return error_set(err, errno, "pivot to the new root");
+    return 0;
+}
+
+/* A node is cheaper for each sandbox than a mount, but only root can make one. */
+static int add_device(int tree, const char *path, struct error *err)
+{
+    struct stat device;
+    TRY(make_parents(path, err));
+    if (fstat(tree, &device) == 0 && mknod(path, S_IFCHR | 0666, device.st_rdev) == 0)
+        return 0;
+    return tree_attach(tree, path, err);
+}
+
+static int add_link(const char *target, const char *path, struct error *err)
+{
+    TRY(make_parents(path, err));
+    return symlink(target, path) < 0 ? error_set(err, errno, "make the link %s", path) : 0;
+}
+
+/* Of two steps that make the same file or link, the first holds. */
+static int take_step(struct root *root, const struct step *step, int tree, struct error *err)
+{
+    int result = 0;
+    switch (step->kind) {
+    case STEP_DIRECTORY:
+        return make_directories(step->path, err);
+    case STEP_FILE:
+    case STEP_PROGRAM:
+        result = make_file(step->path, step->kind == STEP_FILE ? 0644 : 0755, step->data, err);
+        break;
+    case STEP_LINK:
+        result = add_link(step->data.data, step->path, err);
+        break;
+    case STEP_MOUNT:
+        if (is_covered(step->path))
+            strings_add(&root->covered_mounts, step->path);
+        return tree_attach(tree, step->path, err);
+    case STEP_DEVICE:
+        return add_device(tree, step->path, err);
+    case STEP_FILTER:
+        break;
+    }
+    return result == -EEXIST ? 0 : result;
+}
+
+static int make_mount_points(const struct cgroups *cgroups, int *cgroup_trees, struct error *err)
+{
+    for (size_t i = 0; i < COUNT_OF(writable); i++)
+        TRY(make_directories(writable[i].path, err));
+    for (size_t i = 0; i < COUNT_OF(cgroup_views); i++) {
+        if (!viewed(cgroups, &cgroup_views[i]))
+            continue;
+        TRY(make_directories(cgroup_views[i].path, err));
+        TRY(tree_attach(cgroup_trees[i], cgroup_views[i].stock, err));
+        fd_close(&cgroup_trees[i]);
+    }
+    TRY(make_file(SANDBOX_ONLINE_CPUS, 0444, slice_of("0\n"), err));
+    return make_directories("/dev/pts", err);
+}
+
+/* The host is out of reach before the first file is made, so no link can lead a write there. */
+int root_prepare(struct root *root, const struct plan *plan, const struct cgroups *cgroups,
+                 struct error *err)
+{
+    scoped_free int *trees = xcalloc(plan->count, sizeof *trees);
+    int cgroup_trees[COUNT_OF(cgroup_views)] = { 0 };
+
+    if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
+        return error_set(err, errno, "make the mounts private");
+    TRY(copy_host_trees(plan, trees, err));
+    TRY(copy_cgroup_trees(cgroups, cgroup_trees, err));
+    TRY(leave_host(err));
+
+    TRY(make_mount_points(cgroups, cgroup_trees, err));
+    for (size_t i = 0; i < plan->count; i++) {
+        TRY(take_step(root, &plan->steps[i], trees[i], err));
+        if (trees[i] > 0)
+            fd_close(&trees[i]);
+    }
+    if (mount(NULL, "/", NULL, MS_REMOUNT | MS_RDONLY | MS_NOSUID, NULL) < 0)
+        return error_set(err, errno, "make the root read-only");
+    return 0;
+}
+
+/* ---- In each sandbox. A failure ends its process, which closes what is left open. ---- */
+
+static int show_cgroup(const struct cgroups *cgroups, uint64_t serial, struct error *err)
+{
+    for (size_t i = 0; i < COUNT_OF(cgroup_views); i++) {
+        char source[64];
+        if (!viewed(cgroups, &cgroup_views[i]))
+            continue;
+        snprintf(source, sizeof source, "%s/%" PRIu64, cgroup_views[i].stock, serial);
+        TRY(mount_bind(source, cgroup_views[i].path, err));
+    }
+    return 0;
+}
+
+/* This is where the C library counts processors. */
+static int show_cores(int cores, struct error *err)
+{
+    char range[32];
+    snprintf(range, sizeof range, "0-%d\n", cores - 1);
+    TRY(make_file("/tmp/online", 0444, slice_of(range), err));
+    return mount_bind("/tmp/online", SANDBOX_ONLINE_CPUS, err);
+}
+
+static int mount_writable(const struct request *request, struct error *err)
+{
+    int64_t size_mb = MAX(MIN(request->disk_mb, request->memory_mb - MEMORY_HEADROOM_MB), 1);
+    int64_t inodes =
+        MIN(size_mb * INODES_PER_DISK_MB, (request->memory_mb - size_mb) * INODES_PER_SPARE_MB);
+    char options[96];
+    snprintf(options, sizeof options, "size=%" PRId64 "m,nr_inodes=%" PRId64, size_mb,
+             MAX(inodes, LEAST_INODES));
+
+    TRY(mount_new("tmpfs", "/tmp", MS_NODEV, options, err));
+    if (request->cores > 1)
+        TRY(show_cores(request->cores, err));
+    for (size_t i = 0; i < COUNT_OF(writable); i++) {
+        if (mkdir(writable[i].part, writable[i].mode) < 0)
+            return error_set(err, errno, "make %s", writable[i].path);
+        TRY(mount_bind(writable[i].part, writable[i].path, err));
+    }
+    return 0;
+}
+
+int root_furnish(const struct root *root, const struct cgroups *cgroups,
+                 const struct request *request, struct error *err)
+{
+    const struct strings *covered = &root->covered_mounts;
+    scoped_free int *trees = covered->count ? xcalloc(covered->count, sizeof *trees) : NULL;
+
+    TRY(show_cgroup(cgroups, request->serial, err));
+    for (size_t i = 0; i < covered->count; i++)
+        TRY(trees[i] = tree_copy(AT_FDCWD, covered->items[i], false, err));
+    TRY(mount_writable(request, err));
+    for (size_t i = 0; i < covered->count; i++)
+        TRY(tree_attach(trees[i], covered->items[i], err));
+
+    TRY(mount_new("devpts", "/dev/pts", MS_NOEXEC, "ptmxmode=666,mode=620,max=128", err));
+    return mount_new("proc", "/proc", MS_NODEV | MS_NOEXEC, NULL, err);
+}

@@ -1,0 +1,214 @@
+#include "launcher/sandbox.h"
+
+#include "base/text.h"
+#include "launcher/system.h"
+
+#include <fcntl.h>
+#include <grp.h>
+#include <net/if.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <linux/securebits.h>
+
+#define MOST_DESCRIPTORS 65536
+#define MOST_VARIABLES 256
+
+/* Under root, first_uid plus the guest's pid on the host. No two live sandboxes can have the same
+ * one, whichever servers made them, and it is free again only when all its processes are gone. */
+static int take_own_uid(const struct workshop *workshop, struct error *err)
+{
+    char text[16] = "";
+    int64_t pid;
+    if (readlinkat(workshop->host_proc_fd, "self", text, sizeof text - 1) < 0 ||
+        text_to_integer(text, &pid) < 0)
+        return error_set(err, errno, "read the sandbox's pid");
+
+    uid_t id = workshop->plan->header.first_uid + (uid_t)pid;
+    if (prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP) < 0 || setgroups(0, NULL) < 0 ||
+        setresgid(id, id, id) < 0 || setresuid(id, id, id) < 0)
+        return error_set(err, errno,
+                         "become uid %u (local.first_uid must leave room for every pid)", id);
+
+    /* Otherwise its uid_map would belong to root. */
+    return prctl(PR_SET_DUMPABLE, 1) < 0 ? error_set(err, errno, "turn dumpable") : 0;
+}
+
+static int set_up_network(struct error *err)
+{
+    struct ifreq loopback = { .ifr_name = "lo", .ifr_flags = IFF_UP };
+    scoped_fd int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (fd < 0 || ioctl(fd, SIOCSIFFLAGS, &loopback) < 0)
+        return error_set(err, errno, "bring up the loopback interface");
+    if (sethostname(SANDBOX_HOSTNAME, strlen(SANDBOX_HOSTNAME)) < 0)
+        return error_set(err, errno, "set the host name");
+    return knob_set(AT_FDCWD, "/proc/sys/net/ipv4/ip_unprivileged_port_start", err, "0");
+}
+
+/* Successive sandboxes take successive cores, of those that the server may use. */
+static int pin_cores(const struct request *request, struct error *err)
+{
+    cpu_set_t allowed, chosen;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) < 0)
+        return error_set(err, errno, "read the CPU affinity");
+
+    uint64_t total = (uint64_t)CPU_COUNT(&allowed);
+    uint64_t rank = request->serial * (uint64_t)request->cores;
+    CPU_ZERO(&chosen);
+    for (size_t core = 0; core < CPU_SETSIZE; core++)
+        if (CPU_ISSET(core, &allowed) && rank++ % total < (uint64_t)request->cores)
+            CPU_SET(core, &chosen);
+    if (sched_setaffinity(0, sizeof chosen, &chosen) < 0)
+        return error_set(err, errno, "set the CPU affinity");
+    return 0;
+}
+
+/* The user namespace comes last, so it owns none of the others: a capability regained in it would
+ * be no use for mounting or for configuring the network. */
+static int enter_user_namespace(struct error *err)
+{
+    uid_t uid = geteuid();
+    gid_t gid = getegid();
+    if (unshare(CLONE_NEWUSER) < 0)
+        return error_set(err, errno, "create a user namespace");
+    TRY(map_identity(uid, gid, err));
+
+    /* The exec clears the other sets. */
+    for (int capability = 0; prctl(PR_CAPBSET_DROP, capability) == 0; capability++)
+        continue;
+    return errno == EINVAL ? 0 : error_set(err, errno, "drop capabilities");
+}
+
+static int lower_limit(int resource, rlim_t value, struct error *err)
+{
+    struct rlimit limit;
+    if (getrlimit(resource, &limit) == 0) {
+        limit.rlim_cur = limit.rlim_max = MIN(value, limit.rlim_max);
+        if (setrlimit(resource, &limit) == 0)
+            return 0;
+    }
+    return error_set(err, errno, "set resource limit %d", resource);
+}
+
+/* In the sandbox's own user namespace RLIMIT_NPROC counts its processes alone. RLIMIT_DATA holds
+ * for each process, and so is not reported as enforced. */
+static int set_limits(unsigned controllers, const struct request *request, struct error *err)
+{
+    if (!(controllers & CONTROLLER_PIDS))
+        TRY(lower_limit(RLIMIT_NPROC, (rlim_t)request->processes, err));
+    if (!(controllers & CONTROLLER_MEMORY))
+        TRY(lower_limit(RLIMIT_DATA, (rlim_t)request->memory_mb << 20, err));
+
+    /* With 0 a crash would still be piped to the host's crash reporter. With 1 it is not. */
+    TRY(lower_limit(RLIMIT_CORE, 1, err));
+    return lower_limit(RLIMIT_NOFILE, MOST_DESCRIPTORS, err);
+}
+
+static int load_filter(struct slice filter, struct error *err)
+{
+    struct sock_fprog program = {
+        .len = (unsigned short)(filter.size / sizeof(struct sock_filter)),
+        .filter = (void *)filter.data,
+    };
+
+    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ||
+        prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) < 0)
+        return error_set(err, errno, "load the seccomp filter");
+    return 0;
+}
+
+static int isolate(const struct workshop *workshop, const struct request *request,
+                   struct error *err)
+{
+    const struct cgroups *cgroups = workshop->cgroups;
+
+    /* The cgroup comes first, so that the namespaces are charged to it. */
+    if (!cgroups->unified)
+        TRY(cgroup_join(cgroups, request->serial, err));
+    if (unshare(CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP) < 0)
+        return error_set(err, errno, "create namespaces");
+    TRY(set_up_network(err));
+
+    if (workshop->is_root)
+        TRY(take_own_uid(workshop, err));
+    TRY(root_furnish(&workshop->root, cgroups, request, err));
+    if (!workshop->is_root && access("/proc/keys", F_OK) == 0)
+        TRY(mount_bind("/dev/null", "/proc/keys", err)); /* It would list the user's own. */
+
+    /* A process group reaches across pid namespaces: kill(0, …) must not find the launcher's. */
+    if (setsid() < 0 || chdir(SANDBOX_HOME) < 0)
+        return error_set(err, errno, "start a session in the home");
+    if (workshop->plan->header.pin_cpus)
+        TRY(pin_cores(request, err));
+
+    TRY(enter_user_namespace(err));
+    TRY(set_limits(cgroups->controllers, request, err));
+    return load_filter(workshop->plan->filter, err);
+}
+
+/* The launcher's own two descriptors have served, so the guest's take their numbers. */
+static void exec_guest(const struct request *request, int door, int pids_events)
+{
+    char *argv[] = { "guest", "serve", "--door-fd", "3", "--pids-events-fd", "4", NULL };
+    dup2(door, 3);
+    if (pids_events < 0 || dup2(pids_events, 4) < 0)
+        argv[4] = NULL;
+
+    const char *environment[MOST_VARIABLES + 1] = { 0 };
+    const char *next = request->environment;
+    for (size_t i = 0; *next && i < MOST_VARIABLES; i++, next += strlen(next) + 1)
+        environment[i] = next;
+
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    umask(022);
+    execve(SANDBOX_GUEST, argv, (char **)environment);
+}
+
+_Noreturn static void become_guest(const struct workshop *workshop, const struct request *request,
+                                   int door)
+{
+    /* Version 2 shows this file in /sys/fs/cgroup. On version 1 that would take another mount. */
+    const struct cgroups *cgroups = workshop->cgroups;
+    int pids_events = cgroups->unified
+                          ? -1
+                          : cgroup_open(cgroups, request->serial, CONTROLLER_PIDS, "pids.events");
+
+    struct error err;
+    bool isolated = isolate(workshop, request, &err) == 0;
+    verdict_send(door, 0, isolated ? NULL : &err);
+    if (isolated)
+        exec_guest(request, door, pids_events);
+    _exit(127);
+}
+
+pid_t sandbox_start(const struct workshop *workshop, const struct request *request, int door,
+                    struct error *err)
+{
+    const struct cgroups *cgroups = workshop->cgroups;
+    TRY(cgroup_create(cgroups, request, err));
+
+    scoped_fd int cgroup = -1;
+    if (cgroups->unified && cgroups->count > 0) {
+        cgroup = cgroup_open(cgroups, request->serial, CONTROLLER_MEMORY, "");
+        if (cgroup < 0)
+            return error_set(err, -cgroup, "open the sandbox's cgroup");
+    }
+
+    /* The child makes its other namespaces itself, while the launcher takes the next request. */
+    pid_t pid = fork_into(CLONE_NEWPID, cgroup);
+    if (pid == 0)
+        become_guest(workshop, request, door);
+    return pid < 0 ? error_set(err, -pid, "create a pid namespace") : pid;
+}

@@ -1,0 +1,147 @@
+#include "launcher/system.h"
+
+#include "base/alloc.h"
+#include "base/io.h"
+#include "launcher/protocol.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <linux/mount.h>
+#include <linux/sched.h>
+
+pid_t fork_into(uint64_t namespaces, int cgroup_fd)
+{
+    struct clone_args arguments = { .flags = namespaces, .exit_signal = SIGCHLD };
+
+    if (cgroup_fd >= 0) {
+        arguments.flags |= CLONE_INTO_CGROUP;
+        arguments.cgroup = (uint64_t)cgroup_fd;
+    }
+    pid_t pid = (pid_t)syscall(SYS_clone3, &arguments, sizeof arguments);
+    return pid < 0 ? error_negated(errno) : pid;
+}
+
+int tree_copy(int dir, const char *path, bool with_devices, struct error *err)
+{
+    struct mount_attr attributes = {
+        .attr_set = MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID | (with_devices ? 0 : MOUNT_ATTR_NODEV),
+    };
+
+    scoped_fd int tree =
+        (int)syscall(SYS_open_tree, dir, path, OPEN_TREE_CLONE | AT_RECURSIVE | O_CLOEXEC);
+    if (tree < 0)
+        return error_set(err, errno, "open %s for mounting", path);
+    if (syscall(SYS_mount_setattr, tree, "", AT_EMPTY_PATH | AT_RECURSIVE, &attributes,
+                sizeof attributes) < 0)
+        return error_set(err, errno, "make %s read-only", path);
+    return MOVE_FD(tree);
+}
+
+int tree_attach(int tree, const char *path, struct error *err)
+{
+    struct stat source;
+    if (fstat(tree, &source) < 0)
+        return error_set(err, errno, "examine the source of %s", path);
+
+    if (access(path, F_OK) < 0)
+        TRY(S_ISDIR(source.st_mode) ? make_directories(path, err)
+                                    : make_file(path, 0644, slice_of(""), err));
+    if (syscall(SYS_move_mount, tree, "", AT_FDCWD, path,
+                MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_SYMLINKS) < 0)
+        return error_set(err, errno, "mount %s", path);
+    return 0;
+}
+
+int mount_new(const char *type, const char *path, unsigned long flags, const char *options,
+              struct error *err)
+{
+    if (mount(type, path, type, flags | MS_NOSUID, options) < 0)
+        return error_set(err, errno, "mount a new %s", type);
+    return 0;
+}
+
+int mount_bind(const char *source, const char *path, struct error *err)
+{
+    if (mount(source, path, NULL, MS_BIND, NULL) < 0)
+        return error_set(err, errno, "mount %s", path);
+    return 0;
+}
+
+int make_parents(const char *path, struct error *err)
+{
+    const char *slash = strrchr(path, '/');
+    if (!slash || slash == path)
+        return 0;
+
+    scoped_free char *parent = xmemdup(path, (size_t)(slash - path));
+    return make_directories(parent, err);
+}
+
+int make_directories(const char *path, struct error *err)
+{
+    if (mkdir(path, 0755) == 0 || errno == EEXIST)
+        return 0;
+    if (errno == ENOENT) {
+        TRY(make_parents(path, err));
+        if (mkdir(path, 0755) == 0)
+            return 0;
+    }
+    return error_set(err, errno, "make the directory %s", path);
+}
+
+int make_file(const char *path, mode_t mode, struct slice contents, struct error *err)
+{
+    TRY(make_parents(path, err));
+    scoped_fd int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    if (fd < 0)
+        return error_set(err, errno, "make the file %s", path);
+
+    int result = io_write_all(fd, contents.data, contents.size, DEADLINE_NEVER);
+    return result < 0 ? error_set(err, -result, "write %s", path) : 0;
+}
+
+int knob_set(int dir, const char *path, struct error *err, const char *format, ...)
+{
+    char value[64];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(value, sizeof value, format, arguments);
+    va_end(arguments);
+
+    scoped_fd int fd = openat(dir, path, O_WRONLY | O_CLOEXEC);
+    if (fd < 0 || write(fd, value, strlen(value)) < 0)
+        return error_set(err, errno, "set %s to \"%s\"", path, value);
+    return 0;
+}
+
+int map_identity(uid_t uid, gid_t gid, struct error *err)
+{
+    TRY(knob_set(AT_FDCWD, "/proc/self/uid_map", err, "%d %u 1", SANDBOX_UID, uid));
+    TRY(knob_set(AT_FDCWD, "/proc/self/setgroups", err, "deny"));
+    return knob_set(AT_FDCWD, "/proc/self/gid_map", err, "%d %u 1", SANDBOX_UID, gid);
+}
+
+bool list_has(struct slice list, char separator, const char *word)
+{
+    while (list.size > 0)
+        if (slice_is(slice_trim(slice_cut(&list, separator)), word))
+            return true;
+    return false;
+}
+
+void verdict_send(int fd, unsigned controllers, const struct error *err)
+{
+    struct verdict verdict = { .ok = !err, .controllers = controllers };
+    if (err)
+        verdict.error = *err;
+    send(fd, &verdict, err ? sizeof verdict : offsetof(struct verdict, error), MSG_NOSIGNAL);
+}

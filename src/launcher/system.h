@@ -1,0 +1,46 @@
+/* System calls that musl does not wrap, and small chores. Each gives 0, a descriptor or a process
+ * id, or a negative errno. */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/error.h"
+
+#include <dirent.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#define KERNEL_FILE BUFFER((size_t)16 << 20)
+
+DEFINE_SCOPED(DIR *, closedir)
+
+/* As fork, with the child born into new namespaces, and into a v2 cgroup unless that is -1. */
+pid_t fork_into(uint64_t namespaces, int cgroup_fd);
+
+/* A detached, read-only copy of the mounts at a path, where setuid bits mean nothing. */
+int tree_copy(int dir, const char *path, bool with_devices, struct error *err);
+
+/* Puts such a copy at a path, which is made if it is missing. */
+int tree_attach(int tree, const char *path, struct error *err);
+
+int mount_new(const char *type, const char *path, unsigned long flags, const char *options,
+              struct error *err);
+int mount_bind(const char *source, const char *path, struct error *err);
+
+int make_parents(const char *path, struct error *err);
+int make_directories(const char *path, struct error *err);
+int make_file(const char *path, mode_t mode, struct slice contents, struct error *err);
+
+/* Writes one value to a file of /proc or of a cgroup. */
+int knob_set(int dir, const char *path, struct error *err, const char *format, ...)
+    PRINTF_LIKE(4, 5);
+
+/* Makes this process SANDBOX_UID in the user namespace that it has just made. The arguments are
+ * who it is outside. */
+int map_identity(uid_t uid, gid_t gid, struct error *err);
+
+/* Whether a list with this separator holds the word. */
+bool list_has(struct slice list, char separator, const char *word);
+
+/* Sends a verdict: a failure if `err` is given. */
+void verdict_send(int fd, unsigned controllers, const struct error *err);
