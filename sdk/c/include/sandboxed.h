@@ -1,0 +1,256 @@
+/* libsandboxed: runs code in isolated sandboxes. Build with `pkg-config --cflags --libs sandboxed`.
+ *
+ * Errors. A call that fails returns NULL or a negative number and fills in `error`, which may be
+ * NULL. A program that fails is not an error but a result. No call is ever sent twice.
+ *
+ * Threads. Calls block. Any number of threads may share a client and its sandboxes, until the call
+ * that frees them. A handle does not survive fork.
+ *
+ * Memory. Arguments are borrowed for the length of the call. Structs that the library returns are
+ * read-only and may gain fields at their end, so never copy or allocate one. A reply that does not
+ * fit in memory is an error; failing to allocate a few bytes aborts. */
+#ifndef SANDBOXED_H
+#define SANDBOXED_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct sandboxed_client sandboxed_client;
+typedef struct sandboxed_sandbox sandboxed_sandbox;
+
+typedef struct sandboxed_error {
+    int status; /* The HTTP status, or 0 if the failure is not the server's answer. */
+
+    /* The server's code, such as "sandbox_not_found", or one of the library's own:
+     * "connection_failed", "invalid_response", "server_start_failed" and "cancelled". */
+    char code[60];
+    char message[1024];
+} sandboxed_error;
+
+/* Takes the next bytes. Returns 0 to go on; anything else cancels the call. */
+typedef int sandboxed_writer(void *context, const char *bytes, size_t size);
+
+/* Gives up to `size` bytes. Returns their count, 0 at the end, or a negative number to cancel. */
+typedef ptrdiff_t sandboxed_reader(void *context, char *bytes, size_t size);
+
+const char *sandboxed_version(void);
+
+/* Clients */
+
+/* `url` is http://HOST:PORT, https://HOST:PORT or unix:PATH. NULL arguments stand for
+ * $SANDBOXED_URL and $SANDBOXED_API_KEY. With no URL at all, this starts a private server
+ * ($SANDBOXED_BIN, or `sandboxed` on PATH), which ends, with its sandboxes, when the client is
+ * closed or this process dies. */
+sandboxed_client *sandboxed_open(const char *url, const char *api_key, sandboxed_error *error);
+
+/* Destroy or detach the client's sandboxes first. NULL is ignored, as by all that free. */
+void sandboxed_close(sandboxed_client *client);
+
+/* Ends the client's calls in flight with "cancelled", which kills the code that they run.
+ * It is safe in a signal handler. */
+void sandboxed_cancel(sandboxed_client *client);
+
+/* Calls any JSON route, such as "/api/v1/runtimes". `json` may be NULL. Free the reply with free.
+ */
+char *sandboxed_request(sandboxed_client *client, const char *method, const char *path,
+                        const char *json, sandboxed_error *error);
+
+/* Sandboxes */
+
+/* In all options, zero and NULL mean the server's default, and a list ends with NULL. `size` must
+ * be the size of the struct, which lets it grow; the macros see to that:
+ *
+ *     sandboxed_create(client, "python", SANDBOXED_CREATE_OPTIONS(.memory_mb = 256), &error); */
+typedef struct sandboxed_create_options {
+    size_t size;
+    const char *name;
+    const char *namespace_name;
+    const char *const *labels; /* "KEY=VALUE" */
+    const char *const *env;    /* "KEY=VALUE" */
+    const char *const *allow;  /* "HOST[:PORT]" that the sandbox may reach; by default none. */
+    const char *image;         /* Kubernetes only, as is `root`. */
+    bool root;
+    double cpus;
+    int64_t memory_mb;
+    int64_t processes;
+    int64_t disk_mb;
+    int64_t ttl_seconds;
+    int64_t idle_timeout_seconds;
+    int64_t wait_seconds; /* Past it the sandbox is returned while still "starting". */
+} sandboxed_create_options;
+
+#define SANDBOXED_CREATE_OPTIONS(...)                                                              \
+    (&(sandboxed_create_options){ .size = sizeof(sandboxed_create_options), __VA_ARGS__ })
+#define SANDBOXED_LIST(...) ((const char *const[]){ __VA_ARGS__, NULL })
+
+/* No string here is NULL. Times are in RFC 3339. */
+typedef struct sandboxed_info {
+    const char *id;
+    const char *name;
+    const char *language;
+    const char *namespace_name;
+    const char *status;
+    const char *created_at;
+    const char *expires_at;
+    const char *json; /* All that the server said: labels, limits, what is enforced. */
+} sandboxed_info;
+
+/* `options` may be NULL, here and everywhere. */
+sandboxed_sandbox *sandboxed_create(sandboxed_client *client, const char *language,
+                                    const sandboxed_create_options *options,
+                                    sandboxed_error *error);
+
+/* Finds a live sandbox by its id, or by its name if only one has it. */
+sandboxed_sandbox *sandboxed_attach(sandboxed_client *client, const char *id,
+                                    sandboxed_error *error);
+
+/* The sandbox as it was when the handle was made. It lasts as long as the handle. */
+const sandboxed_info *sandboxed_get_info(const sandboxed_sandbox *sandbox);
+
+/* Sets the time left, from now, and the idle timeout. Zero leaves either as it is. */
+int sandboxed_set_lifetime(sandboxed_sandbox *sandbox, int64_t ttl_seconds,
+                           int64_t idle_timeout_seconds, sandboxed_error *error);
+
+/* Ends the sandbox, and frees the handle even if that fails. */
+int sandboxed_destroy(sandboxed_sandbox *sandbox, sandboxed_error *error);
+
+/* Frees the handle, and leaves the sandbox running. */
+void sandboxed_detach(sandboxed_sandbox *sandbox);
+
+/* The sandboxes in a namespace that have all of `labels`, followed by NULL. Either filter may be
+ * NULL. */
+sandboxed_info **sandboxed_list(sandboxed_client *client, const char *namespace_name,
+                                const char *const *labels, sandboxed_error *error);
+void sandboxed_list_free(sandboxed_info **list);
+
+/* Running code */
+
+typedef struct sandboxed_run_options {
+    size_t size;
+    const char *language; /* Of the source, if it is not the sandbox's. */
+    const char *session;  /* Calls that name one session share their variables. */
+    const char *cwd;
+    const char *const *env; /* "KEY=VALUE" */
+    const char *input;      /* Standard input, */
+    size_t input_size;      /* whose size may be left 0 if it is a string. */
+    const char *input_path; /* Or a file in the sandbox to read it from. */
+    bool binary;            /* Output is exact bytes. Otherwise invalid UTF-8 becomes U+FFFD. */
+    double timeout_seconds;
+    double compile_timeout_seconds;
+    int64_t max_output_bytes;
+
+    /* With either of these, output is streamed to them as it is written, however long it is. */
+    sandboxed_writer *on_stdout;
+    sandboxed_writer *on_stderr;
+    void *context;
+} sandboxed_run_options;
+
+#define SANDBOXED_RUN_OPTIONS(...)                                                                 \
+    (&(sandboxed_run_options){ .size = sizeof(sandboxed_run_options), __VA_ARGS__ })
+
+/* `data` is never NULL. It may hold NUL, and is followed by one. */
+typedef struct sandboxed_bytes {
+    const char *data;
+    size_t size;
+} sandboxed_bytes;
+
+/* No string here is NULL: one that does not apply is empty. */
+typedef struct sandboxed_result {
+    bool success;
+    int exit_code;
+
+    /* "exited", "signaled", "timeout", "out_of_memory", "compile_error", "cancelled" or "lost". */
+    const char *outcome;
+    const char *signal;
+    const char *error; /* Why it is not a success, in a sentence. */
+
+    sandboxed_bytes output; /* Both streams, in the order that they arrived. */
+    sandboxed_bytes out;
+    sandboxed_bytes err;
+    bool truncated;
+
+    double duration_ms;
+    double cpu_ms;
+    double compile_ms;
+    int64_t peak_memory_bytes;
+
+    /* Sessions */
+    size_t display_count;
+    const char *exception_name;
+    const char *exception_message;
+    const char *exception_traceback;
+    bool session_restarted;
+
+    const char *json; /* All that the server said. */
+} sandboxed_result;
+
+/* Runs a shell line. */
+sandboxed_result *sandboxed_run(sandboxed_sandbox *sandbox, const char *command,
+                                const sandboxed_run_options *options, sandboxed_error *error);
+
+/* Runs a program with these arguments, and no shell. */
+sandboxed_result *sandboxed_run_argv(sandboxed_sandbox *sandbox, const char *const *argv,
+                                     const sandboxed_run_options *options, sandboxed_error *error);
+
+/* Runs source code. */
+sandboxed_result *sandboxed_exec(sandboxed_sandbox *sandbox, const char *code,
+                                 const sandboxed_run_options *options, sandboxed_error *error);
+
+/* What a session displayed, as "text/plain" or "image/png" (in base64), say. Returns NULL if
+ * display number `index` has no such form. */
+const char *sandboxed_result_display(const sandboxed_result *result, size_t index,
+                                     const char *mime_type);
+void sandboxed_result_free(sandboxed_result *result);
+
+int sandboxed_end_session(sandboxed_sandbox *sandbox, const char *session, sandboxed_error *error);
+
+/* Files. A relative path starts at the sandbox's home. */
+
+/* Makes the parent directories. A write that is cut short leaves the old file whole. */
+int sandboxed_write_file(sandboxed_sandbox *sandbox, const char *path, const void *bytes,
+                         size_t size, sandboxed_error *error);
+
+/* Gives the contents, of up to 1 GiB, followed by a NUL. Free them with free. `size` may be NULL.
+ */
+char *sandboxed_read_file(sandboxed_sandbox *sandbox, const char *path, size_t *size,
+                          sandboxed_error *error);
+
+int sandboxed_remove(sandboxed_sandbox *sandbox, const char *path, sandboxed_error *error);
+
+/* As write_file and read_file, for files of any size. A `mode` of 0 keeps the file's own. */
+int sandboxed_upload(sandboxed_sandbox *sandbox, const char *path, unsigned mode,
+                     sandboxed_reader *reader, void *context, sandboxed_error *error);
+int sandboxed_download(sandboxed_sandbox *sandbox, const char *path, sandboxed_writer *writer,
+                       void *context, sandboxed_error *error);
+
+/* Unpacks a tar, tar.gz or zip into a directory, and packs a directory as a tar. The sandbox
+ * writes that tar, so unpack it with care. */
+int sandboxed_upload_archive(sandboxed_sandbox *sandbox, const char *path, sandboxed_reader *reader,
+                             void *context, sandboxed_error *error);
+int sandboxed_download_archive(sandboxed_sandbox *sandbox, const char *path,
+                               sandboxed_writer *writer, void *context, sandboxed_error *error);
+
+typedef struct sandboxed_entry {
+    const char *name;
+    const char *path;
+    const char *type; /* "file", "directory", "symlink" or "other". */
+    const char *modified_at;
+    int64_t size;
+    unsigned mode;
+} sandboxed_entry;
+
+/* What a directory holds, down to `depth` levels, followed by NULL. */
+sandboxed_entry **sandboxed_list_files(sandboxed_sandbox *sandbox, const char *path, int depth,
+                                       sandboxed_error *error);
+void sandboxed_list_files_free(sandboxed_entry **entries);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,26 @@
+/* Reads the server-sent events of a streamed execution, in pieces of any size. */
+#pragma once
+
+#include "failure.h"
+
+struct event_reader {
+    const sandboxed_run_options *options;
+    struct buffer line; /* What has come of the next line. */
+    struct buffer data;
+    char name[16];
+    json_t *displays;
+    size_t display_bytes;
+    json_t *result;
+    bool failed;
+    sandboxed_error failure;
+};
+
+/* `ceiling` bounds a line, an event, and all the displays together. */
+struct event_reader sdk_events_begin(const sandboxed_run_options *options, size_t ceiling);
+
+/* A sandboxed_writer whose context is the reader. It stops at the first failure. */
+int sdk_events_feed(void *context, const char *bytes, size_t size);
+
+/* Gives the result, or the reason why the stream held none. */
+sandboxed_result *sdk_events_finish(struct event_reader *reader, sandboxed_error *error);
+void sdk_events_clear(struct event_reader *reader);

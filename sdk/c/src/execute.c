@@ -1,0 +1,103 @@
+#include "base/alloc.h"
+#include "base/text.h"
+#include "events.h"
+#include "fields.h"
+#include "result.h"
+#include "sandbox.h"
+
+#include <string.h>
+
+#define EXECUTE "/api/v1/execute"
+
+static int add_input(struct form *form, const sandboxed_run_options *options,
+                     sandboxed_error *error)
+{
+    if (!options->input)
+        return 0;
+
+    struct slice input = { options->input,
+                           options->input_size ? options->input_size : strlen(options->input) };
+    json_t *value =
+        options->binary ? json_from_base64_of(input) : json_stringn(input.data, input.size);
+    if (json_object_set_new(form->json, "stdin", value) < 0)
+        return sdk_fail(error, CODE_INVALID_REQUEST, "input that is not UTF-8 needs `binary`");
+    return 0;
+}
+
+static sandboxed_result *stream(sandboxed_client *client, json_t *request,
+                                const sandboxed_run_options *options, sandboxed_error *error)
+{
+    json_object_set_new(request, "stream", json_true());
+    scoped_free char *body = sdk_json_text(request);
+    scoped_value(sdk_events_clear) struct event_reader events =
+        sdk_events_begin(options, SDK_MAX_REPLY);
+    struct call call = { .method = "POST",
+                         .path = EXECUTE,
+                         .content_type = "application/json",
+                         .body = slice_of(body),
+                         .writer = sdk_events_feed,
+                         .writer_context = &events };
+
+    /* What the stream said outranks how its connection ended. */
+    if (sdk_call(client, &call, error) < 0 && !events.failed && !events.result)
+        return NULL;
+    return sdk_events_finish(&events, error);
+}
+
+/* `form` already says what to run. */
+static sandboxed_result *execute(sandboxed_sandbox *sandbox, struct form *form,
+                                 const sandboxed_run_options *given, sandboxed_error *error)
+{
+    sandboxed_run_options options = { 0 };
+    if (sdk_options_copy(&options, sizeof options, given, error) < 0)
+        return NULL;
+
+    sdk_form_text(form, "sandbox_id", sandbox->info->id);
+    sdk_form_text(form, "language", options.language);
+    sdk_form_text(form, "session", options.session);
+    sdk_form_text(form, "cwd", options.cwd);
+    sdk_form_map(form, "env", options.env);
+    sdk_form_text(form, "stdin_path", options.input_path);
+    sdk_form_text(form, "encoding", options.binary ? "base64" : NULL);
+    sdk_form_number(form, "timeout_seconds", options.timeout_seconds);
+    sdk_form_number(form, "compile_timeout_seconds", options.compile_timeout_seconds);
+    sdk_form_integer(form, "max_output_bytes", options.max_output_bytes);
+    if (sdk_form_check(form, error) < 0 || add_input(form, &options, error) < 0)
+        return NULL;
+
+    if (options.on_stdout || options.on_stderr)
+        return stream(sandbox->client, form->json, &options, error);
+    scoped_json json_t *reply = sdk_call_json(sandbox->client, "POST", EXECUTE, form->json, error);
+    return reply ? sdk_result_new(reply, options.binary, error) : NULL;
+}
+
+sandboxed_result *sandboxed_run(sandboxed_sandbox *sandbox, const char *command,
+                                const sandboxed_run_options *options, sandboxed_error *error)
+{
+    scoped_form struct form form = FORM();
+    sdk_form_text(&form, "command", command);
+    return execute(sandbox, &form, options, error);
+}
+
+sandboxed_result *sandboxed_run_argv(sandboxed_sandbox *sandbox, const char *const *argv,
+                                     const sandboxed_run_options *options, sandboxed_error *error)
+{
+    scoped_form struct form form = FORM();
+    sdk_form_list(&form, "argv", argv);
+    return execute(sandbox, &form, options, error);
+}
+
+sandboxed_result *sandboxed_exec(sandboxed_sandbox *sandbox, const char *code,
+                                 const sandboxed_run_options *options, sandboxed_error *error)
+{
+    scoped_form struct form form = FORM();
+    sdk_form_text(&form, "code", code);
+    return execute(sandbox, &form, options, error);
+}
+
+int sandboxed_end_session(sandboxed_sandbox *sandbox, const char *session, sandboxed_error *error)
+{
+    scoped_free char *name = sdk_escape(session);
+    scoped_free char *path = xformat("%s/sessions/%s", sandbox->path, name);
+    return sdk_call_simple(sandbox->client, "DELETE", path, NULL, error);
+}

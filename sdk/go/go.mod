@@ -1,0 +1,3 @@
+module sandboxed/sdk
+
+go 1.19

@@ -1,0 +1,7 @@
+//go:build !unix
+
+package sdk
+
+import "syscall"
+
+func ownSession() *syscall.SysProcAttr { return nil }

@@ -1,0 +1,84 @@
+// Package sdk runs code in isolated sandboxes.
+//
+//	sandbox, err := sdk.CreateSandbox("scratch", sdk.Python)
+//	if err != nil {
+//		return err
+//	}
+//	defer sandbox.Destroy()
+//	output, err := sandbox.Exec("print(6 * 7)")
+//
+// A program that fails is an [Output] like any other. A call that fails is an [*Error], or wraps the
+// error of the context, reader or writer that stopped it. No execution is ever sent twice.
+//
+// All types are safe for concurrent use. A zero field in options means the server's default.
+package sdk
+
+import (
+	"context"
+	"errors"
+	"sync"
+)
+
+// A Language is the name of one of the server's runtimes. An operator may add others.
+type Language string
+
+// The runtimes that every server knows.
+const (
+	Python Language = "python"
+	Node   Language = "node"
+	Go     Language = "go"
+	Java   Language = "java"
+	Ruby   Language = "ruby"
+	PHP    Language = "php"
+	Rust   Language = "rust"
+	Bash   Language = "bash"
+	C      Language = "c"
+	CPP    Language = "cpp"
+)
+
+// An Error is a call that failed.
+type Error struct {
+	// Code is the server's, such as "sandbox_not_found", or one of the SDK's own:
+	// "connection_failed", "invalid_response" and "server_start_failed".
+	Code    string `json:"code"`
+	Message string `json:"error"`
+	Status  int    `json:"-"` // The HTTP status, or 0 where there was none.
+	cause   error
+}
+
+func (e *Error) Error() string { return e.Code + ": " + e.Message }
+func (e *Error) Unwrap() error { return e.cause }
+
+// ErrorCode returns the code of the [*Error] in err's chain, or "".
+func ErrorCode(err error) string {
+	var failure *Error
+	if errors.As(err, &failure) {
+		return failure.Code
+	}
+	return ""
+}
+
+var shared struct {
+	sync.Mutex
+	client *Client
+}
+
+// DefaultClient returns the client that the whole process shares, which has a zero [Config].
+func DefaultClient() (*Client, error) {
+	shared.Lock()
+	defer shared.Unlock()
+	var err error
+	if shared.client == nil {
+		shared.client, err = NewClient(Config{})
+	}
+	return shared.client, err
+}
+
+// CreateSandbox creates a sandbox with the default client and limits, and no network.
+func CreateSandbox(name string, language Language) (*Sandbox, error) {
+	client, err := DefaultClient()
+	if err != nil {
+		return nil, err
+	}
+	return client.Create(context.Background(), language, &CreateOptions{Name: name})
+}

@@ -1,0 +1,41 @@
+"""Runs code in isolated sandboxes.
+
+    with Sandbox.create("python") as sandbox:
+        print(sandbox.exec("print(6 * 7)").output)
+
+A program that fails is a Result; a call that fails raises SandboxedError. No call is sent twice.
+"""
+
+from ._async import AsyncProcess, AsyncSandbox
+from ._client import Client
+from ._models import (
+    Chunk,
+    CodeException,
+    CreateOptions,
+    Entry,
+    ProcessInfo,
+    ProcessOptions,
+    Result,
+    RunOptions,
+    SandboxedError,
+    SandboxInfo,
+)
+from ._sync import Process, Sandbox
+
+__all__ = [
+    "AsyncProcess",
+    "AsyncSandbox",
+    "Chunk",
+    "Client",
+    "CodeException",
+    "CreateOptions",
+    "Entry",
+    "Process",
+    "ProcessInfo",
+    "ProcessOptions",
+    "Result",
+    "RunOptions",
+    "Sandbox",
+    "SandboxInfo",
+    "SandboxedError",
+]

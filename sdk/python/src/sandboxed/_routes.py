@@ -1,0 +1,200 @@
+"""The REST API: a request for each call, and a model from each reply."""
+
+from __future__ import annotations
+
+import base64
+import dataclasses
+import functools
+import json
+import os
+import time
+import urllib.parse
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import IO, Any, TypeVar
+
+from ._http import Events, Request, malformed
+from ._models import Chunk, CodeException, Entry, ProcessInfo, Result, SandboxedError, SandboxInfo
+
+SANDBOXES = "/api/v1/sandboxes"
+LIMITS = ("memory_mb", "cpus", "processes", "disk_mb")
+LONGEST_WAIT_SECONDS = 30
+
+Fields = Mapping[str, Any]
+Model = TypeVar("Model")
+
+
+def route(id: str, *steps: object, **query: object) -> str:
+    if not id:
+        raise SandboxedError("invalid_request", "the sandbox's id is empty")
+    escaped = (urllib.parse.quote(str(step), safe="") for step in (id, *steps))
+    return "/".join([SANDBOXES, *escaped]) + query_of(query)
+
+
+def query_of(fields: Fields) -> str:
+    given = {name: value for name, value in fields.items() if value is not None}
+    query = urllib.parse.urlencode(
+        given, doseq=True, errors="surrogateescape", quote_via=urllib.parse.quote
+    )
+    return query and f"?{query}"
+
+
+def with_json(method: str, path: str, fields: Fields) -> Request:
+    return Request(method, path, json.dumps(fields, ensure_ascii=False, default=plain).encode())
+
+
+def plain(value: object) -> object:
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    raise TypeError(f"{type(value).__name__} cannot be sent to the server")
+
+
+def create(language: str, options: Fields) -> Request:
+    fields = {"language": language, **options}
+    fields["limits"] = {name: fields.pop(name) for name in LIMITS if name in fields}
+    if hosts := fields.pop("allow", None):
+        fields["network"] = {"allow": [hosts] if isinstance(hosts, str) else list(hosts)}
+    return with_json("POST", SANDBOXES, fields)
+
+
+def page(namespace: str | None, labels: Mapping[str, str] | None, cursor: str | None) -> Request:
+    selectors = [f"{key}={value}" for key, value in (labels or {}).items()]
+    query = {"namespace": namespace, "label": selectors, "cursor": cursor}
+    return Request("GET", SANDBOXES + query_of(query))
+
+
+def set_lifetime(id: str, ttl: int | None, idle_timeout: int | None) -> Request:
+    return with_json("PATCH", route(id), {"ttl_seconds": ttl, "idle_timeout_seconds": idle_timeout})
+
+
+def destroy(id: str, force: bool) -> Request:
+    return with_json("POST", "/api/v1/sandbox/destroy", {"sandbox_id": id, "force": force})
+
+
+def program(command: str | Sequence[str]) -> Fields:
+    return {"command": command} if isinstance(command, str) else {"argv": list(command)}
+
+
+def execute(id: str, fields: Fields, stream: bool) -> Request:
+    return with_json("POST", "/api/v1/execute", {**fields, "sandbox_id": id, "stream": stream})
+
+
+def upload(
+    id: str, kind: str, path: str, data: str | bytes | IO[bytes], mode: int | None
+) -> Request:
+    if isinstance(data, str):
+        data = data.encode()
+    elif isinstance(data, (bytearray, memoryview)):
+        data = bytes(data)
+    target = route(id, kind, path=path, mode=None if mode is None else f"{mode:o}")
+    return Request("PUT", target, data, "application/octet-stream")
+
+
+def process_input(id: str, pid: int, data: str | bytes, close: bool) -> Request:
+    encoded = base64.b64encode(data.encode() if isinstance(data, str) else data).decode()
+    fields = {"data": encoded, "encoding": "base64", "close": close}
+    return with_json("POST", route(id, "processes", pid, "input"), fields)
+
+
+def process_waits(id: str, pid: int, timeout: float | None) -> Iterator[Request]:
+    """Requests that between them wait for as long as `timeout`, each short enough for a proxy."""
+    deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+    while True:
+        seconds = max(0.0, min(deadline - time.monotonic(), LONGEST_WAIT_SECONDS))
+        yield Request("GET", route(id, "processes", pid, wait_seconds=f"{seconds:.3f}"))
+        if seconds < LONGEST_WAIT_SECONDS:
+            return
+
+
+def reads_reply(read: Callable[[Fields], Model]) -> Callable[[Fields], Model]:
+    @functools.wraps(read)
+    def checked(reply: Fields) -> Model:
+        try:
+            return read(reply)
+        except (LookupError, TypeError, ValueError, AttributeError) as fault:
+            raise malformed(repr(fault)) from fault
+
+    return checked
+
+
+def moment(text: str) -> datetime:
+    return datetime.fromisoformat(text.replace("Z", "+00:00"))
+
+
+@reads_reply
+def info_of(reply: Fields) -> SandboxInfo:
+    network = reply["network"]
+    return SandboxInfo(
+        id=reply["sandbox_id"],
+        name=reply.get("name") or "",
+        language=reply["language"],
+        namespace=reply["namespace"],
+        status=reply["status"],
+        labels=reply["labels"],
+        limits=reply["limits"],
+        allow=network["allow"] if isinstance(network, dict) else [],
+        enforced=reply["enforced"],
+        created_at=moment(reply["created_at"]),
+        expires_at=moment(reply["expires_at"]),
+    )
+
+
+@reads_reply
+def page_of(reply: Fields) -> tuple[list[SandboxInfo], str | None]:
+    return [info_of(each) for each in reply["sandboxes"]], reply.get("next_cursor")
+
+
+@reads_reply
+def result_of(reply: Fields) -> Result:
+    known = (field.name for field in dataclasses.fields(Result))
+    values = {name: reply[name] for name in known if reply.get(name) is not None}
+    if raised := values.get("exception"):
+        values["exception"] = CodeException(raised["name"], raised["message"], raised["traceback"])
+    return Result(**values)
+
+
+@reads_reply
+def entries_of(reply: Fields) -> list[Entry]:
+    return [
+        Entry(
+            e["name"], e["path"], e["type"], e["size"], int(e["mode"], 8), moment(e["modified_at"])
+        )
+        for e in reply["entries"]
+    ]
+
+
+@reads_reply
+def pid_of(reply: Fields) -> int:
+    return int(reply["pid"])
+
+
+@reads_reply
+def processes_of(reply: Fields) -> list[ProcessInfo]:
+    return [
+        ProcessInfo(each["pid"], each["command"], each["running"]) for each in reply["processes"]
+    ]
+
+
+class OutputStream:
+    """Reads the events of an execution or of a background process."""
+
+    def __init__(self) -> None:
+        self._events = Events()
+        self._displays: list[Fields] = []
+        self._result: Fields | None = None
+
+    def feed(self, piece: bytes) -> Iterator[Chunk]:
+        for name, event in self._events.feed(piece):
+            if name in ("stdout", "stderr", "gap"):
+                yield Chunk(name, event.get("text", ""), event.get("offset", 0))
+            elif name == "display":
+                self._displays.append(event)
+            elif name == "result":
+                self._result = event
+
+    def finish(self) -> Result:
+        if self._result is None:
+            raise SandboxedError("connection_failed", "the stream ended before its result")
+        return result_of({**self._result, "displays": self._displays})

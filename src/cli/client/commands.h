@@ -1,0 +1,7 @@
+/* The commands that are clients of a running server. */
+#pragma once
+
+#include "cli/command.h"
+
+extern const struct command create_command, list_command, exec_command, shell_command, cp_command,
+    forward_command, destroy_command;

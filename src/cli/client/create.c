@@ -1,0 +1,120 @@
+#include "base/io.h"
+#include "base/text.h"
+#include "cli/client/commands.h"
+#include "cli/client/progress.h"
+#include "cli/client/remote.h"
+
+#include <stdio.h>
+
+#define STATUS_CHECK_MS 200
+
+static const struct command_option options[] = {
+    { "name", 0, "NAME", "A name, which can stand wherever its id can" },
+    { "namespace", 'n', "NAMESPACE", "Where to put it" },
+    { "label", 0, "KEY=VALUE", "A label; may be repeated" },
+    { "env", 'e', "KEY=VALUE", "A variable for all that runs in it; may be repeated" },
+    { "allow", 0, "HOST[:PORT]", "A host that it may reach; may be repeated" },
+    { "memory", 0, "MB", "Its memory limit" },
+    { "cpus", 0, "COUNT", "Its share of processors" },
+    { "processes", 0, "COUNT", "Its limit on processes and threads" },
+    { "disk", 0, "MB", "Its limit on files" },
+    { "ttl", 0, "SECONDS", "How long it may live" },
+    { "idle-timeout", 0, "SECONDS", "How long it may go unused" },
+    { "image", 0, "IMAGE", "The container image, on Kubernetes" },
+    { "root", 0, NULL, "Run as root with a writable image, on Kubernetes" },
+    { "json", 0, NULL, "Print the sandbox as JSON" },
+    { 0 },
+};
+
+/* The SDK would take a zero for "the default", which is not what was typed. */
+static int read_count(const struct arguments *arguments, const char *name, int64_t *out,
+                      struct error *err)
+{
+    const char *text = argument_text(arguments, name);
+    if (text && (text_to_integer(text, out) < 0 || *out <= 0))
+        return error_fail(err, ERROR_INVALID_REQUEST, "--%s takes a whole number above 0", name);
+    return 0;
+}
+
+static int read_limits(const struct arguments *arguments, sandboxed_create_options *wanted,
+                       struct error *err)
+{
+    TRY(read_count(arguments, "memory", &wanted->memory_mb, err));
+    TRY(read_count(arguments, "processes", &wanted->processes, err));
+    TRY(read_count(arguments, "disk", &wanted->disk_mb, err));
+    TRY(read_count(arguments, "ttl", &wanted->ttl_seconds, err));
+    TRY(read_count(arguments, "idle-timeout", &wanted->idle_timeout_seconds, err));
+    return argument_positive(arguments, "cpus", &wanted->cpus, err);
+}
+
+static int ask_for_sandbox(struct remote *remote, const struct arguments *arguments,
+                           struct error *err)
+{
+    scoped_strings struct strings labels = { 0 };
+    scoped_strings struct strings env = { 0 };
+    scoped_strings struct strings allow = { 0 };
+    argument_list(arguments, "label", &labels);
+    argument_list(arguments, "env", &env);
+    argument_list(arguments, "allow", &allow);
+
+    sandboxed_create_options wanted = {
+        .size = sizeof wanted,
+        .name = argument_text(arguments, "name"),
+        .namespace_name = argument_text(arguments, "namespace"),
+        .labels = list_of(&labels),
+        .env = list_of(&env),
+        .allow = list_of(&allow),
+        .image = argument_text(arguments, "image"),
+        .root = argument_given(arguments, "root"),
+        .wait_seconds = 1,
+    };
+    TRY(read_limits(arguments, &wanted, err));
+
+    /* A cancelled call would leave a sandbox whose id nobody knows. */
+    remote_allow_cancelling(remote, false);
+    remote->sandbox =
+        sandboxed_create(remote->client, arguments->operands.items[0], &wanted, &remote->failure);
+    remote_allow_cancelling(remote, true);
+    return remote->sandbox ? 0 : remote_failed(remote, err);
+}
+
+static int wait_for_start(struct remote *remote, struct error *err)
+{
+    scoped_progress struct progress progress = progress_begin("Starting the sandbox");
+    while (text_equal(sandboxed_get_info(remote->sandbox)->status, "starting")) {
+        progress_advance(&progress, 0);
+        if (io_wait(remote_interrupt_fd(), POLLIN, deadline_in_ms(STATUS_CHECK_MS)) > 0)
+            break;
+        TRY(remote_attach(remote, sandboxed_get_info(remote->sandbox)->id, err));
+    }
+    return 0;
+}
+
+static int create(const struct arguments *arguments, struct error *err)
+{
+    scoped_remote struct remote remote = { 0 };
+    TRY(remote_open(&remote, arguments, err));
+    TRY(ask_for_sandbox(&remote, arguments, err));
+
+    int result = wait_for_start(&remote, err);
+    if (result < 0 || remote_interrupted()) {
+        sandboxed_destroy(MOVE(remote.sandbox), NULL);
+        return result;
+    }
+    const sandboxed_info *info = sandboxed_get_info(remote.sandbox);
+    puts(argument_given(arguments, "json") ? info->json : info->id);
+    return 0;
+}
+
+const struct command create_command = {
+    .name = "create",
+    .operands = "LANGUAGE",
+    .summary = "Create a sandbox, and print its id",
+    .details =
+        "The sandbox has no network but for the hosts that --allow names. It ends when it is\n"
+        "destroyed, has been idle too long, or has lived out its time.\n",
+    .options = { options, remote_options },
+    .min_operands = 1,
+    .max_operands = 1,
+    .run = create,
+};

@@ -1,0 +1,128 @@
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/text.h"
+#include "cli/client/commands.h"
+#include "cli/client/remote.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#define COLUMN_GAP 3
+
+static const char *const headings[] = { "ID",     "NAME", "LANGUAGE", "NAMESPACE",
+                                        "STATUS", "AGE",  "EXPIRES",  "LABELS" };
+
+static const struct command_option options[] = {
+    { "namespace", 'n', "NAMESPACE", "Only those in this namespace" },
+    { "label", 0, "KEY=VALUE", "Only those with this label; may be repeated" },
+    { "quiet", 'q', NULL, "Print only their ids" },
+    { "json", 0, NULL, "Print a JSON array" },
+    { 0 },
+};
+
+/* The time since a moment, with `direction` -1, or until it, with 1. */
+static char *span_text(const char *timestamp, int direction)
+{
+    int64_t moment;
+    if (timestamp_parse(timestamp, &moment) < 0)
+        return xstrdup("");
+
+    int64_t seconds = MAX(direction * (moment - clock_wall_ms()) / 1000, 0);
+    int64_t minutes = seconds / 60, hours = minutes / 60;
+    if (minutes < 2)
+        return xformat("%" PRId64 "s", seconds);
+    if (hours < 2)
+        return xformat("%" PRId64 "m", minutes);
+    return hours < 48 ? xformat("%" PRId64 "h", hours) : xformat("%" PRId64 "d", hours / 24);
+}
+
+static char *labels_text(const sandboxed_info *info)
+{
+    scoped_json json_t *sandbox = NULL;
+    json_parse(slice_of(info->json), &sandbox, NULL);
+
+    scoped_strings struct strings labels = { 0 };
+    const char *key;
+    json_t *value;
+    json_object_foreach(json_at(sandbox, "labels"), key, value) {
+        if (json_text(value))
+            strings_adopt(&labels, xformat("%s=%s", key, json_text(value)));
+    }
+    return strings_join(&labels, ",");
+}
+
+static void add_row(struct strings *cells, const sandboxed_info *info)
+{
+    strings_add(cells, info->id);
+    strings_add(cells, info->name);
+    strings_add(cells, info->language);
+    strings_add(cells, info->namespace_name);
+    strings_add(cells, info->status);
+    strings_adopt(cells, span_text(info->created_at, -1));
+    strings_adopt(cells, span_text(info->expires_at, 1));
+    strings_adopt(cells, labels_text(info));
+}
+
+static void print_table(sandboxed_info **list)
+{
+    const size_t columns = COUNT_OF(headings);
+    scoped_strings struct strings cells = { 0 };
+    for (size_t i = 0; i < columns; i++)
+        strings_add(&cells, headings[i]);
+    for (; *list; list++)
+        add_row(&cells, *list);
+
+    size_t widths[COUNT_OF(headings)] = { 1, 1, 1, 1, 1, 1, 1, 1 };
+    for (size_t i = 0; i < cells.count; i++) {
+        size_t width = utf8_count(slice_of(make_printable(cells.items[i])));
+        widths[i % columns] = MAX(widths[i % columns], width);
+    }
+    for (size_t i = 0; i < cells.count; i++) {
+        const char *cell = *cells.items[i] ? cells.items[i] : "-";
+        size_t padding = widths[i % columns] - utf8_count(slice_of(cell)) + COLUMN_GAP;
+        if (i % columns == columns - 1)
+            puts(cell);
+        else
+            printf("%s%*s", cell, (int)padding, "");
+    }
+}
+
+static void print_json(sandboxed_info **list)
+{
+    putchar('[');
+    for (size_t i = 0; list[i]; i++)
+        printf("%s%s", i > 0 ? ",\n" : "", list[i]->json);
+    puts("]");
+}
+
+static int list(const struct arguments *arguments, struct error *err)
+{
+    scoped_remote struct remote remote = { 0 };
+    TRY(remote_open(&remote, arguments, err));
+
+    scoped_strings struct strings labels = { 0 };
+    argument_list(arguments, "label", &labels);
+    sandboxed_info **found = sandboxed_list(remote.client, argument_text(arguments, "namespace"),
+                                            list_of(&labels), &remote.failure);
+    if (!found)
+        return remote_failed(&remote, err);
+
+    if (argument_given(arguments, "json")) {
+        print_json(found);
+    } else if (argument_given(arguments, "quiet")) {
+        for (size_t i = 0; found[i]; i++)
+            puts(found[i]->id);
+    } else {
+        print_table(found);
+    }
+    sandboxed_list_free(found);
+    return 0;
+}
+
+const struct command list_command = {
+    .name = "list",
+    .operands = "",
+    .summary = "List sandboxes",
+    .options = { options, remote_options },
+    .run = list,
+};

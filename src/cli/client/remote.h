@@ -1,0 +1,52 @@
+/* What the client commands share: the way to the server, and Ctrl-C. */
+#pragma once
+
+#include "cli/command.h"
+#include "support/json.h"
+
+#include <sandboxed.h>
+
+/* --url */
+extern const struct command_option remote_options[];
+
+struct remote {
+    sandboxed_client *client;
+    sandboxed_sandbox *sandbox; /* Once one is attached. */
+    sandboxed_error failure;    /* Of the last call. */
+};
+
+#define scoped_remote scoped_value(remote_close)
+
+/* From here on SIGINT, SIGTERM and SIGHUP cancel calls, so that the command can clean up. Closing
+ * then lets the signal end the process, as a shell expects. */
+int remote_open(struct remote *remote, const struct arguments *arguments, struct error *err);
+int remote_attach(struct remote *remote, const char *id, struct error *err);
+void remote_close(struct remote *remote);
+
+void remote_allow_cancelling(struct remote *remote, bool allowed);
+bool remote_interrupted(void);
+int remote_interrupt_fd(void); /* Readable once interrupted. */
+
+/* Turns the last call's failure into ours. */
+void remote_explain(const struct remote *remote, struct error *err);
+#define remote_failed(remote, err) (remote_explain(remote, err), -EIO)
+bool remote_failed_with(const struct remote *remote, const char *code);
+
+/* For the routes that the SDK has no function for. `reply` may be NULL. */
+int remote_post(struct remote *remote, const char *path, const json_t *request, json_t **reply,
+                struct error *err);
+
+void print_json_line(const json_t *value);
+
+/* Replaces control characters, so that others' text cannot drive a terminal. */
+char *make_printable(char *text);
+
+/* As argument_number, for a value that must be above 0. */
+int argument_positive(const struct arguments *arguments, const char *name, double *out,
+                      struct error *err);
+
+/* The list as the SDK takes it. */
+static inline const char *const *list_of(const struct strings *list)
+{
+    return (const char *const *)list->items;
+}

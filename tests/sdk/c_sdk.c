@@ -1,0 +1,308 @@
+/* The C SDK as its users see it: through the header and the shared library. test_c.py runs this,
+ * with SANDBOXED_URL set. */
+#include "unit/unit.h"
+
+#include <pthread.h>
+#include <sandboxed.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define THREADS 6
+
+static sandboxed_client *client;
+static sandboxed_sandbox *box;
+static sandboxed_error error;
+
+struct bytes {
+    char data[32768];
+    size_t size, read;
+};
+
+#define assert_done(condition)                                                                     \
+    do {                                                                                           \
+        if (!(condition)) {                                                                        \
+            fail_msg("%s: %s: %s", #condition, error.code, error.message);                         \
+            abort();                                                                               \
+        }                                                                                          \
+    } while (0)
+
+#define assert_refused(condition, want)                                                            \
+    do {                                                                                           \
+        assert_false(condition);                                                                   \
+        assert_string_equal(error.code, want);                                                     \
+    } while (0)
+
+/* Checks that the call was made, and keeps its result until the next. */
+static const sandboxed_result *ran(sandboxed_result *result)
+{
+    static sandboxed_result *last;
+    sandboxed_result_free(last);
+    assert_done(last = result);
+    return result;
+}
+
+static int keep(void *context, const char *data, size_t size)
+{
+    struct bytes *bytes = context;
+    if (size >= sizeof bytes->data - bytes->size)
+        return -1;
+    memcpy(bytes->data + bytes->size, data, size);
+    bytes->size += size;
+    return 0;
+}
+
+static ptrdiff_t give(void *context, char *data, size_t size)
+{
+    struct bytes *bytes = context;
+    size = size < bytes->size - bytes->read ? size : bytes->size - bytes->read;
+    memcpy(data, bytes->data + bytes->read, size);
+    bytes->read += size;
+    return (ptrdiff_t)size;
+}
+
+TEST(a_sandbox_is_created_found_and_destroyed)
+{
+    char name[64], label[64];
+    snprintf(name, sizeof name, "c/é? +%%2F %d", (int)getpid());
+    snprintf(label, sizeof label, "c-sdk=%d", (int)getpid());
+    sandboxed_sandbox *made = sandboxed_create(
+        client, "bash",
+        SANDBOXED_CREATE_OPTIONS(.name = name, .labels = SANDBOXED_LIST(label),
+                                 .env = SANDBOXED_LIST("A=b=c"), .memory_mb = 200, .cpus = 0.5,
+                                 .allow = SANDBOXED_LIST("example.test:443"), .ttl_seconds = 3000),
+        &error);
+    assert_done(made);
+    const sandboxed_info *info = sandboxed_get_info(made);
+    assert_string_equal(info->name, name);
+    assert_string_equal(info->language, "bash");
+    assert_non_null(strstr(info->json, "\"memory_mb\":200"));
+    assert_non_null(strstr(info->json, "\"cpus\":0.5"));
+    assert_non_null(strstr(info->json, "example.test:443"));
+    assert_string_equal(ran(sandboxed_exec(made, "echo $A", NULL, &error))->out.data, "b=c\n");
+
+    sandboxed_info **list = sandboxed_list(client, NULL, SANDBOXED_LIST(label), &error);
+    assert_done(list && list[0] && !list[1]);
+    assert_string_equal(list[0]->id, info->id);
+    sandboxed_list_free(list);
+
+    assert_done(sandboxed_set_lifetime(made, 6000, 0, &error) == 0);
+    sandboxed_sandbox *found = sandboxed_attach(client, name, &error);
+    assert_done(found);
+    assert_true(strcmp(sandboxed_get_info(found)->expires_at, info->expires_at) > 0);
+
+    assert_done(sandboxed_destroy(made, &error) == 0);
+    assert_refused(sandboxed_run(found, "true", NULL, &error), "sandbox_not_found");
+    assert_int_equal(error.status, 404);
+    sandboxed_detach(found);
+}
+
+TEST(a_failed_program_is_a_result)
+{
+    const sandboxed_result *result =
+        ran(sandboxed_run(box, "echo out; echo err >&2; exit 3", NULL, &error));
+    assert_false(result->success);
+    assert_int_equal(result->exit_code, 3);
+    assert_string_equal(result->out.data, "out\n");
+    assert_string_equal(result->err.data, "err\n");
+    assert_int_equal(result->output.size, 8);
+
+    result = ran(
+        sandboxed_run(box, "sleep 600", SANDBOXED_RUN_OPTIONS(.timeout_seconds = 0.05), &error));
+    assert_string_equal(result->outcome, "timeout");
+    assert_true(*result->error);
+}
+
+TEST(options_reach_the_program)
+{
+    const char *const *argv = SANDBOXED_LIST("sh", "-c", "cat; echo $PWD $X \"$0\"", "a  b");
+    const sandboxed_run_options *options =
+        SANDBOXED_RUN_OPTIONS(.input = "in ", .cwd = "/tmp", .env = SANDBOXED_LIST("X=1"));
+    assert_string_equal(ran(sandboxed_run_argv(box, argv, options, &error))->out.data,
+                        "in /tmp 1 a  b\n");
+
+    options = SANDBOXED_RUN_OPTIONS(.input = "\0\xff", .input_size = 2, .binary = true);
+    const sandboxed_result *result = ran(sandboxed_run(box, "cat", options, &error));
+    assert_int_equal(result->out.size, 2);
+    assert_memory_equal(result->out.data, "\0\xff", 2);
+}
+
+TEST(a_bad_call_is_an_error)
+{
+    assert_refused(sandboxed_create(client, "cobol-1959", NULL, &error), "unsupported_language");
+    assert_refused(sandboxed_attach(client, "", &error), "invalid_request");
+    assert_refused(sandboxed_attach(client, "..", &error), "sandbox_not_found");
+    assert_refused(sandboxed_run(box, NULL, NULL, &error), "invalid_request");
+    assert_refused(sandboxed_run(box, "echo \xff", NULL, &error), "invalid_request");
+    assert_refused(sandboxed_run(box, "cat", SANDBOXED_RUN_OPTIONS(.input = "\xff"), &error),
+                   "invalid_request");
+    assert_refused(
+        sandboxed_run(box, "true", SANDBOXED_RUN_OPTIONS(.env = SANDBOXED_LIST("X")), &error),
+        "invalid_request");
+    assert_refused(sandboxed_open("127.0.0.1:1", NULL, &error), "invalid_request");
+    assert_refused(sandboxed_open("unix:/nowhere", "key\r\nX: y", &error), "invalid_request");
+    assert_null(sandboxed_read_file(box, "absent", NULL, NULL));
+}
+
+TEST(options_of_other_versions_are_understood_or_refused)
+{
+    sandboxed_run_options older = { .size = offsetof(sandboxed_run_options, cwd), .cwd = "/none" };
+    assert_true(ran(sandboxed_run(box, "true", &older, &error))->success);
+
+    struct {
+        sandboxed_run_options known;
+        int64_t added;
+    } newer = { { .size = sizeof newer } };
+    assert_true(ran(sandboxed_run(box, "true", &newer.known, &error))->success);
+    newer.added = 1;
+    assert_refused(sandboxed_run(box, "true", &newer.known, &error), "invalid_request");
+    assert_refused(sandboxed_run(box, "true", &(sandboxed_run_options){ 0 }, &error),
+                   "invalid_request");
+}
+
+static int cancel_all(void *context, const char *data, size_t size)
+{
+    sandboxed_cancel(client);
+    return keep(context, data, size);
+}
+
+TEST(output_is_streamed_until_cancelled)
+{
+    struct bytes seen = { 0 };
+    sandboxed_run_options *options = SANDBOXED_RUN_OPTIONS(.on_stderr = keep, .context = &seen);
+    assert_int_equal(
+        ran(sandboxed_run(box, "echo a; echo é >&2; exit 4", options, &error))->exit_code, 4);
+    assert_string_equal(seen.data, "é\n");
+
+    assert_refused(sandboxed_run(box, "yes >&2", options, &error), "cancelled");
+    options->on_stderr = cancel_all;
+    seen.size = 0;
+    assert_refused(sandboxed_run(box, "echo >&2; sleep 600", options, &error), "cancelled");
+    assert_true(ran(sandboxed_run(box, "true", NULL, &error))->success);
+}
+
+TEST(a_session_keeps_its_variables)
+{
+    struct bytes seen = { 0 };
+    sandboxed_run_options *options = SANDBOXED_RUN_OPTIONS(.session = "a b", .context = &seen);
+    assert_true(ran(sandboxed_exec(box, "x = 21", options, &error))->success);
+    for (int streamed = 0; streamed < 2; streamed++) {
+        options->on_stdout = streamed ? keep : NULL;
+        const sandboxed_result *result = ran(sandboxed_exec(box, "x * 2", options, &error));
+        assert_int_equal(result->display_count, 1);
+        assert_string_equal(sandboxed_result_display(result, 0, "text/plain"), "42");
+        assert_null(sandboxed_result_display(result, 0, "image/png"));
+    }
+    assert_done(sandboxed_end_session(box, "a b", &error) == 0);
+    assert_string_equal(ran(sandboxed_exec(box, "x", options, &error))->exception_name,
+                        "NameError");
+}
+
+TEST(files_go_in_and_come_out)
+{
+    size_t size;
+    assert_done(sandboxed_write_file(box, "d/empty", NULL, 0, &error) == 0);
+    assert_done(sandboxed_write_file(box, "d/a b&c+d", "\0\xff", 2, &error) == 0);
+    struct bytes script = { "#!/bin/sh\necho ran", 18 };
+    assert_done(sandboxed_upload(box, "d/script", 0750, give, &script, &error) == 0);
+
+    struct bytes tar = { 0 };
+    assert_done(sandboxed_download_archive(box, "d", keep, &tar, &error) == 0);
+    assert_done(sandboxed_remove(box, "d", &error) == 0);
+    assert_refused(sandboxed_read_file(box, "d/empty", NULL, &error), "not_found");
+    assert_done(sandboxed_upload_archive(box, "e", give, &tar, &error) == 0);
+
+    char *contents = sandboxed_read_file(box, "e/a b&c+d", &size, &error);
+    assert_done(contents && size == 2 && memcmp(contents, "\0\xff", 3) == 0);
+    free(contents);
+    assert_done((contents = sandboxed_read_file(box, "e/empty", &size, &error)) && size == 0);
+    free(contents);
+    assert_refused(sandboxed_download(box, "e", keep, &tar, &error) == 0, "is_directory");
+
+    sandboxed_entry **entries = sandboxed_list_files(box, "e", 1, &error);
+    assert_done(entries && entries[0] && entries[1] && entries[2] && !entries[3]);
+    assert_string_equal(entries[2]->name, "script");
+    assert_string_equal(entries[2]->type, "file");
+    assert_int_equal(entries[2]->mode, 0750);
+    assert_int_equal(entries[2]->size, 18);
+    sandboxed_list_files_free(entries);
+}
+
+static void *echo_own_number(void *number)
+{
+    bool right = true;
+    for (int i = 0; i < 5; i++) {
+        sandboxed_result *result =
+            sandboxed_run_argv(box, SANDBOXED_LIST("printf", number), NULL, NULL);
+        right &= result && strcmp(result->out.data, number) == 0;
+        sandboxed_result_free(result);
+    }
+    return right ? number : NULL;
+}
+
+TEST(threads_share_a_sandbox)
+{
+    static char numbers[THREADS][2] = { "0", "1", "2", "3", "4", "5" };
+    pthread_t threads[THREADS];
+    for (int i = 0; i < THREADS; i++)
+        assert_int_equal(pthread_create(&threads[i], NULL, echo_own_number, numbers[i]), 0);
+    for (int i = 0; i < THREADS; i++) {
+        void *answer;
+        pthread_join(threads[i], &answer);
+        assert_ptr_equal(answer, numbers[i]);
+    }
+}
+
+TEST(any_route_can_be_called)
+{
+    char *reply = sandboxed_request(client, "GET", "/health", NULL, &error);
+    assert_done(reply && strstr(reply, sandboxed_version()));
+    free(reply);
+    assert_refused(sandboxed_request(client, "POST", "/api/v1/run", "{", &error),
+                   "invalid_request");
+    assert_refused(sandboxed_request(client, "GET", ".test/", NULL, &error), "invalid_request");
+}
+
+/* Two calls, so that the second has a connection to reuse. It prints the second's error code. */
+static int run_twice(void)
+{
+    sandboxed_result_free(sandboxed_run(box, "true", NULL, NULL));
+    struct bytes seen = { 0 };
+    sandboxed_result *result = sandboxed_run(
+        box, "second", SANDBOXED_RUN_OPTIONS(.on_stdout = keep, .context = &seen), &error);
+    puts(result ? "result" : error.code);
+    sandboxed_result_free(result);
+    return 0;
+}
+
+int main(int count, char **arguments)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_sandbox_is_created_found_and_destroyed),
+        cmocka_unit_test(a_failed_program_is_a_result),
+        cmocka_unit_test(options_reach_the_program),
+        cmocka_unit_test(a_bad_call_is_an_error),
+        cmocka_unit_test(options_of_other_versions_are_understood_or_refused),
+        cmocka_unit_test(output_is_streamed_until_cancelled),
+        cmocka_unit_test(a_session_keeps_its_variables),
+        cmocka_unit_test(files_go_in_and_come_out),
+        cmocka_unit_test(threads_share_a_sandbox),
+        cmocka_unit_test(any_route_can_be_called),
+    };
+    const char *mode = count > 1 ? arguments[1] : "";
+    int failures = 1;
+
+    client = sandboxed_open(NULL, NULL, &error);
+    box = client ? sandboxed_create(client, "python", NULL, &error) : NULL;
+    if (!box) {
+        printf("%s: %s\n", error.code, error.message);
+    } else if (strcmp(mode, "twice") == 0) {
+        failures = run_twice();
+    } else {
+        failures = cmocka_run_group_tests(tests, NULL, NULL);
+    }
+    sandboxed_destroy(box, NULL);
+    sandboxed_close(client);
+    return failures;
+}
