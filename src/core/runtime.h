@@ -10,6 +10,7 @@
 
 struct runtime {
     char *name;
+    char *like; /* The built-in runtime that it started from, or NULL. */
     struct strings aliases;
     struct strings extensions; /* Without the dot. */
     struct strings shebangs;   /* Program names, without a version. */
@@ -26,6 +27,7 @@ struct runtime {
     struct strings preload;
     struct strings env;
     struct strings search_paths;
+    struct strings import_paths;
     char *virtualenv;
 
     /* What the local backend needs from the host; see backend/local/toolchain.h. */
@@ -61,20 +63,16 @@ const struct runtime *runtimes_detect(const struct runtimes *runtimes, const cha
 #define PLAN_MAX_FILES 4
 
 struct plan_file {
-    char *path; /* Absolute. Parents must be made, and an existing file replaced in one step. */
+    char *path; /* PLAN_DIRECTORY/HASH/NAME, where all of a plan's files share the HASH. */
     struct buffer contents;
 };
 
-/* Write the files, compile unless there is no need, then run. All zeroes is an empty plan. */
+/* Write the files, compile unless that was done before, then run. All zeroes is an empty plan. */
 struct plan {
     struct plan_file files[PLAN_MAX_FILES];
     size_t file_count;
 
-    /* Runs with the call's directory and environment, and without its input. It is skipped when it
-     * is empty or the file `stamp` exists; the command itself makes that file. */
-    struct strings compile;
-    char *stamp;
-
+    struct strings compile; /* Empty for an interpreted language. */
     struct strings argv;
 
     /* NAME=VALUE, over the image's environment and under the sandbox's and the call's. */

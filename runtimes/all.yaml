@@ -1,0 +1,30 @@
+# What every runtime starts from, since any sandbox may run any program. docs/runtimes.md explains
+# the keys.
+env:
+  PYTHONUNBUFFERED: "1"
+  # Bytecode is matched to its source by size and whole seconds, and an agent edits faster.
+  PYTHONDONTWRITEBYTECODE: "1"
+  # With the system's packages read-only, pip installs under the home and can break nothing.
+  PIP_BREAK_SYSTEM_PACKAGES: "1"
+  PIP_DISABLE_PIP_VERSION_CHECK: "1"
+  PIP_NO_CACHE_DIR: "1"
+  npm_config_prefix: /home/user/.local
+  npm_config_update_notifier: "false"
+search_paths:
+  PATH: /home/user/.local/bin
+host_files:
+  - /etc/alternatives
+  - /etc/debian_version
+  - /etc/ld.so.cache
+  - /etc/magic
+  - /etc/mime.types
+  - /etc/os-release
+  - /etc/pki/ca-trust/extracted
+  - /etc/pki/tls/cert.pem
+  - /etc/pki/tls/certs/ca-bundle.crt
+  - /etc/protocols
+  - /etc/services
+  - /etc/ssl/cert.pem
+  - /etc/ssl/certs
+  - /etc/ssl/openssl.cnf
+  - /etc/terminfo

@@ -1,0 +1,10 @@
+aliases: [sh, shell]
+extensions: [sh, bash]
+shebangs: [bash, sh, dash]
+image: buildpack-deps:bookworm-scm
+
+file: main.sh
+run: [bash, "{file}"]
+session: [bash, "{bash/session.sh}"]
+
+install: apt install bash

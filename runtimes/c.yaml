@@ -1,0 +1,11 @@
+aliases: [gcc]
+extensions: [c]
+image: gcc:15-bookworm
+
+file: main.c
+compile: gcc -O2 -pipe -pthread -iquote . -o {directory}/main {file} -lm
+helpers: ["*.h", "*.c"]
+run: ["{directory}/main"]
+
+programs: [gcc]
+install: apt install gcc libc6-dev

@@ -1,0 +1,23 @@
+aliases: [c++, cxx, g++]
+extensions: [cpp, cc, cxx]
+image: gcc:15-bookworm
+
+file: main.cpp
+compile: >-
+  g++ -std=gnu++20 -O2 -pipe -pthread ${SANDBOXED_CPP_HEADERS:+-I "$SANDBOXED_CPP_HEADERS"}
+  -iquote . -o {directory}/main {file}
+helpers: ["*.h", "*.hh", "*.hpp", "*.cc", "*.cpp"]
+run: ["{directory}/main"]
+
+programs: [g++]
+install: apt install g++
+
+# Precompiled headers serve a program's first #include, and only under the same options.
+cache_fill: |
+  mkdir -p bits
+  for header in iostream bits/stdc++.h; do
+      echo "#include <$header>" | g++ -std=gnu++20 -O2 -pthread -x c++-header -o "$header.gch" -
+      echo "#include_next <$header>" > "$header"
+  done
+cache_env:
+  SANDBOXED_CPP_HEADERS: "{cache}"

@@ -1,0 +1,25 @@
+aliases: [golang]
+extensions: [go]
+image: golang:1.25-bookworm
+
+file: main.go
+compile: go build -ldflags=-w -o {directory}/main {file}
+helpers: ["*.go", go.mod]
+run: ["{directory}/main"]
+env:
+  GOPATH: /home/user/go
+  GOTOOLCHAIN: local
+
+programs: [go]
+install: apt install golang-go
+
+cache_fill: |
+  GOCACHE=$PWD GOTOOLCHAIN=local GODEBUG=goindex=0 go build \
+      bufio bytes container/... context crypto/md5 crypto/rand crypto/sha1 crypto/sha256 \
+      encoding/base64 encoding/binary encoding/csv encoding/hex encoding/json errors flag fmt \
+      hash/... io/... log math/... net/http net/url os/... path/... reflect regexp sort strconv \
+      strings sync/... testing text/... time unicode/...
+cache_env:
+  GOCACHE: "{cache}"
+  # The go command gives up when it cannot write its index of packages to the cache.
+  GODEBUG: goindex=0

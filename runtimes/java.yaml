@@ -1,0 +1,32 @@
+extensions: [java]
+image: eclipse-temurin:25-jdk
+
+file: Main.java
+dialect: java
+compile: >-
+  javac -J-XX:+UseSerialGC -J-XX:TieredStopAtLevel=1 -J-XX:-UsePerfData -J-XX:MaxRAMPercentage=60
+  ${SANDBOXED_JAVAC_CLASSES:+"-J-XX:SharedArchiveFile=$SANDBOXED_JAVAC_CLASSES"}
+  -encoding UTF-8 -proc:none -cp '.:*' -d {directory}/classes {file}
+helpers: ["*.java", "*.jar"]
+run:
+  - java
+  - -XX:+UseSerialGC
+  - -XX:-UsePerfData
+  - -XX:MaxRAMPercentage=75
+  - -Duser.home=/home/user
+  - -cp
+  - "{directory}/classes:.:*"
+  - "{class}"
+
+programs: [javac, java]
+install: apt install default-jdk-headless
+host_files: [/etc/java*, /etc/crypto-policies/back-ends/java.config]
+
+# An archive of the compiler's own classes, which it maps instead of loading them.
+cache_fill: |
+  echo 'import java.util.*; class A { Runnable r = () -> System.out.println("" + List.of(1)); }' > A.java
+  javac -J-XX:+UseSerialGC -J-XX:TieredStopAtLevel=1 -J-XX:ArchiveClassesAtExit=javac.jsa A.java
+  rm A.java A.class
+  chmod a+r javac.jsa
+cache_env:
+  SANDBOXED_JAVAC_CLASSES: "{cache}/javac.jsa"

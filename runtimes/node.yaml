@@ -1,0 +1,12 @@
+aliases: [js, javascript, nodejs]
+extensions: [js, cjs, mjs]
+shebangs: [node, nodejs]
+image: node:24.12-bookworm
+
+file: main.cjs
+run: [node, --require, "{node/preload.cjs}", "{file}"]
+session: [node, "{node/session.cjs}"]
+search_paths:
+  NODE_PATH: /home/user/.local/lib/node_modules
+
+install: apt install nodejs npm

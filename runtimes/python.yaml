@@ -1,0 +1,15 @@
+aliases: [py, python3]
+extensions: [py]
+shebangs: [python]
+image: quay.io/jupyter/scipy-notebook:2025-12-31
+
+file: main.py
+run: [python3, "{file}"]
+import_paths:
+  PYTHONPATH: .
+session: [python3, "{python/session.py}"]
+standby: [python3, "{python/standby.py}"]
+preload: [numpy, pandas]
+
+install: apt install python3 python3-pip python3-pandas python3-matplotlib
+host_files: [/etc/python3*, /etc/matplotlibrc, /etc/fonts]

@@ -1,0 +1,11 @@
+aliases: [rb]
+extensions: [rb]
+shebangs: [ruby]
+image: ruby:3.4-bookworm
+
+file: main.rb
+run: [ruby, -I., -r, "{ruby/preload.rb}", "{file}"]
+env:
+  GEM_HOME: /home/user/.local/share/gem
+
+install: apt install ruby
