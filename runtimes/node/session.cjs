@@ -1,0 +1,302 @@
+// The session driver for Node 18 and later; src/wire/driver.h has the contract.
+//
+// Cells run through the inspector's REPL mode, which allows top-level await and a second `const` of
+// one name. A worker reads the requests, since only another thread can stop a busy loop.
+"use strict";
+
+const fs = require("fs");
+const inspector = require("inspector");
+const Module = require("module");
+const net = require("net");
+const path = require("path");
+const util = require("util");
+const threads = require("worker_threads");
+
+const REQUEST_FD = 3;
+const REPLY_FD = 4;
+const BUSY_AFTER_MS = 200;
+
+// ---- The worker ----
+
+function readRequests(onRequest) {
+  let unread = "";
+  const pipe = new net.Socket({ fd: REQUEST_FD, writable: false }).setEncoding("utf8");
+  pipe.on("end", () => process.kill(process.pid, "SIGKILL"));
+  pipe.on("data", (text) => {
+    const requests = (unread + text).split("\0\0");
+    unread = requests.pop();
+    for (const request of requests) onRequest(request.split("\0").map(splitPair));
+  });
+}
+
+function splitPair(text) {
+  const at = text.indexOf("=");
+  return [text.slice(0, at), text.slice(at + 1)];
+}
+
+// `running` holds the number of the cell that the main thread is in, or 0.
+function watch(running) {
+  const debug = new inspector.Session();
+  debug.connectToMainThread();
+  let isTerminating = false;
+
+  function terminateIfStillIn(count) {
+    if (Atomics.load(running, 0) !== count || isTerminating) return;
+    isTerminating = true;
+    debug.post("Runtime.terminateExecution", () => {
+      isTerminating = false;
+      threads.parentPort.postMessage([["interrupt", String(count)]]);
+    });
+  }
+
+  readRequests((request) => {
+    threads.parentPort.postMessage(request);
+    const [key, count] = request[0];
+    if (key === "interrupt") setTimeout(terminateIfStillIn, BUSY_AFTER_MS, Number(count));
+  });
+  send("ready message");
+}
+
+// ---- Imports, which only modules may have, become calls ----
+
+const STRING = String.raw`"(?:\\[^]|[^"\\\n])*"|'(?:\\[^]|[^'\\\n])*'`;
+const NOT_CODE = [
+  String.raw`//.*|/\*[^]*?\*/`,
+  STRING,
+  String.raw`\x60(?:\\[^]|[^\x60\\])*\x60`,
+  String.raw`/(?<=[=(,:!&|?]\s*/)(?:\\.|\[(?:\\.|[^\]\\\n])*\]|[^/\\\n])+/`,
+].join("|");
+const MODULE_SYNTAX = new RegExp(
+  String.raw`${NOT_CODE}|(?<![\p{ID_Continue}$.])(?:` +
+    String.raw`import\b\s*(?:(?<clause>(?:[\p{ID_Continue}$\s,*]|\{[^{}]*\})+?)\bfrom\s*)?` +
+    String.raw`(?<name>${STRING})(?:\s*(?:with|assert)\s*(?<attributes>\{[^{}]*\}))?` +
+    String.raw`|(?<dynamic>import(?=\s*\((?![^()]*\)\s*\{))|import(?=\.meta\b))` +
+    String.raw`|(?<exported>export\s+(?:default\s|(?=(?:const|let|var|function|class|async)\b))))`,
+  "gu",
+);
+
+function importStatement({ clause = "", name, attributes }) {
+  const options = attributes ? `, { with: ${attributes}, assert: ${attributes} }` : "";
+  const namespace = `await __import(${name}${options})`;
+  const [, named] = clause.match(/\{([^]*)\}/) ?? [];
+  const [, whole] = clause.match(/\*\s*as\s+(\S+)/) ?? [];
+  const [, single] = clause.match(/^([^\s,{*]+)/) ?? [];
+
+  const bindings = [
+    single && `{ default: ${single} }`,
+    named && `{${named.replace(/\s+as\s+/g, ": ")}}`,
+    whole,
+  ].filter(Boolean);
+  const declarations = bindings.map((binding) => `const ${binding} = ${namespace};`);
+  return declarations.join(" ") || `void (${namespace});`;
+}
+
+// Every line keeps its number.
+function asScript(source) {
+  return source.replace(MODULE_SYNTAX, (text, ...rest) => {
+    const found = rest.at(-1);
+    if (found.dynamic) return "__import";
+    if (found.exported) return text.replace(/\S/g, " ");
+    if (!found.name) return text;
+    const statement = importStatement(found);
+    return statement + "\n".repeat(text.split("\n").length - statement.split("\n").length);
+  });
+}
+
+// ---- Loading, from wherever the working directory now is ----
+
+function standIn() {
+  const file = path.join(process.cwd(), "main.js");
+  const paths = Module._nodeModulePaths(process.cwd());
+  return Object.assign(new Module(file), { filename: file, paths });
+}
+
+function importFromHere(name, options) {
+  const module = standIn();
+  module._compile("exports.load = (...given) => import(...given)", module.filename);
+  return module.exports.load(name, options);
+}
+
+// Node remembers that a package.json was missing, which would outlast an `npm install`.
+function requireFromHere(name) {
+  const require = Module.createRequire(standIn().filename);
+  const top = /^(@[^/]+\/)?\w[^/:]*(?=\/|$)/.exec(name)?.[0];
+  const isIn = (directory) => ["", ".js"].some((end) => fs.existsSync(`${directory}/${top}${end}`));
+  if (top && require.resolve.paths(name)?.some(isIn) === false)
+    throw Object.assign(new Error(`Cannot find module '${name}'`), { code: "MODULE_NOT_FOUND" });
+  return require(name);
+}
+
+// ---- Replies ----
+
+function send(line) {
+  const bytes = Buffer.from(`${line}\n`);
+  for (let sent = 0; sent < bytes.length; ) sent += fs.writeSync(REPLY_FD, bytes, sent);
+}
+
+function toJson(value) {
+  const wellFormed = (text) => Buffer.from(text).toString();
+  return JSON.stringify(value, (_, part) => (typeof part === "string" ? wellFormed(part) : part));
+}
+
+function bundleOf(value) {
+  const bundle = { "text/plain": util.inspect(value, { depth: 4 }) };
+  const rich = value?.[Symbol.for("Jupyter.display")];
+  return typeof rich === "function" ? { ...bundle, ...rich.call(value) } : bundle;
+}
+
+function display(value, { raw = false } = {}) {
+  send(`display ${toJson(raw ? value : bundleOf(value))}`);
+}
+
+function describe(thrown) {
+  if (!util.types.isNativeError(thrown) && !(thrown instanceof Error)) {
+    const message = typeof thrown === "string" ? thrown : util.inspect(thrown);
+    return { name: "Error", message, traceback: `Uncaught ${util.inspect(thrown)}\n` };
+  }
+  const isForeign = (line) =>
+    /^\s+at /.test(line) && (line.includes(__dirname) || /\bnode:|\/node_modules\//.test(line));
+  const lines = String(thrown.stack ?? thrown).split("\n");
+  const traceback = `${lines.filter((line) => !isForeign(line)).join("\n")}\n`;
+  return { name: String(thrown.name), message: String(thrown.message), traceback };
+}
+
+// ---- Cells ----
+
+// Node has no dup2, but a new descriptor takes the lowest free number.
+function setInput(file) {
+  fs.accessSync(file, fs.constants.R_OK);
+  fs.closeSync(0);
+  fs.openSync(file, "r");
+  let stream;
+  const get = () => (stream ??= fs.createReadStream("", { fd: 0, autoClose: false }));
+  Object.defineProperty(process, "stdin", { configurable: true, get });
+}
+
+function setVariable(name, value) {
+  if (value === undefined) delete process.env[name];
+  else process.env[name] = value;
+}
+
+// Applies what the call gave for this cell alone, and adds the way back to `undo`.
+function enter(request, undo) {
+  for (const [key, value] of request) {
+    if (key === "env") {
+      const [name, text] = splitPair(value);
+      undo.push(setVariable.bind(null, name, process.env[name]));
+      setVariable(name, text);
+    } else if (key === "stdin") {
+      setInput(value);
+      undo.push(() => setInput("/dev/null"));
+    } else if (key === "cwd") {
+      const origin = process.cwd();
+      process.chdir(value);
+      const visited = process.cwd();
+      undo.push(() => process.cwd() === visited && fs.existsSync(origin) && process.chdir(origin));
+    }
+  }
+}
+
+class Session {
+  constructor(running) {
+    this.running = running;
+    this.debug = new inspector.Session();
+    this.debug.connect();
+    this.cell = null;
+
+    // The inspector speaks of values by handle. Calling a method of ours with one gives the value.
+    globalThis.__session = this;
+    this.debug.post("Runtime.evaluate", { expression: "__session" }, (_, reply) => {
+      this.handle = reply.result.objectId;
+    });
+    delete globalThis.__session;
+  }
+
+  valueOf({ objectId, value, unserializableValue }) {
+    this.debug.post("Runtime.callFunctionOn", {
+      objectId: this.handle,
+      functionDeclaration: "function (value) { this.value = value; }",
+      arguments: [{ objectId, value, unserializableValue }],
+    });
+    this.debug.post("Runtime.releaseObjectGroup", { objectGroup: "cell" });
+    return this.value;
+  }
+
+  // Gives the last expression's value, once it has settled if it is a promise.
+  evaluate(source, count) {
+    const expression = `${asScript(source)}\n//# sourceURL=cell-${count}`;
+    const options = { expression, replMode: true, objectGroup: "cell" };
+    return new Promise((resolve, reject) =>
+      this.debug.post("Runtime.evaluate", options, (failure, reply) => {
+        if (failure) return reject(interruption());
+        const details = reply.exceptionDetails;
+        if (!details) return resolve(this.valueOf(reply.result));
+        const thrown = details.exception ? this.valueOf(details.exception) : interruption();
+        if (thrown instanceof SyntaxError && !thrown.stack.includes("cell-"))
+          thrown.stack = `${thrown}\n    at cell-${count}:${details.lineNumber + 1}`;
+        return reject(thrown);
+      }),
+    );
+  }
+
+  async run(request) {
+    const { file, count } = Object.fromEntries(request);
+    const cell = (this.cell = { count: Number(count), undo: [] });
+    Atomics.store(this.running, 0, cell.count);
+    try {
+      enter(request, cell.undo);
+      const value = await this.evaluate(fs.readFileSync(file, "utf8"), count);
+      if (value !== undefined && cell === this.cell) send(`result ${toJson(bundleOf(value))}`);
+      // Lets the rejections that nothing handles come out while they are still this cell's.
+      await new Promise(setImmediate);
+      this.finish(cell, 0);
+    } catch (thrown) {
+      this.finish(cell, 1, describe(thrown));
+    }
+  }
+
+  finish(cell, status, exception) {
+    if (cell !== this.cell) return;
+    Atomics.store(this.running, 0, 0);
+    this.cell = null;
+    cell.undo.reverse().forEach((step) => step());
+    send(`${exception ? `exception ${toJson(exception)}\n` : ""}done ${status}`);
+  }
+
+  receive(request) {
+    const [key, count] = request[0];
+    if (key !== "interrupt") this.run(request);
+    else if (this.cell?.count === Number(count))
+      this.finish(this.cell, 130, describe(interruption()));
+  }
+}
+
+function interruption() {
+  const error = Object.assign(new Error("the cell was interrupted"), { name: "Interrupted" });
+  return Object.assign(error, { stack: String(error) });
+}
+
+function main() {
+  // All that a cell printed must be in the pipes by the time that it is done.
+  for (const stream of [process.stdout, process.stderr]) stream._handle?.setBlocking?.(true);
+
+  const running = new Int32Array(new SharedArrayBuffer(4));
+  const session = new Session(running);
+  const complain = (thrown) => process.stderr.write(describe(thrown).traceback);
+  process.on("uncaughtException", complain).on("unhandledRejection", complain);
+  process.argv.length = 1;
+
+  const { filename } = standIn();
+  const module = { exports: {} };
+  importFromHere.meta = { url: require("url").pathToFileURL(filename).href };
+  Object.assign(requireFromHere, Module.createRequire(filename), { main: module });
+  Object.assign(globalThis, { require: requireFromHere, __import: importFromHere, display });
+  Object.assign(globalThis, { module, exports: module.exports });
+  Object.assign(globalThis, { __filename: filename, __dirname: process.cwd() });
+
+  const worker = new threads.Worker(__filename, { workerData: running, stdout: true, stderr: true });
+  worker.on("message", (request) => session.receive(request));
+}
+
+if (threads.isMainThread) main();
+else watch(threads.workerData);
