@@ -122,7 +122,8 @@ int websocket_client_receive(struct websocket_client *client, struct slice *mess
 
     struct envelope envelope;
     memcpy(&envelope, client->inbox.data + client->taken, sizeof envelope);
-    *message = (struct slice){ client->inbox.data + client->taken + sizeof envelope, envelope.size };
+    *message =
+        (struct slice){ client->inbox.data + client->taken + sizeof envelope, envelope.size };
     *is_text = envelope.is_text;
     client->taken += sizeof envelope + envelope.size;
     return 1;

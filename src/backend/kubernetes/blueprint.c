@@ -1,0 +1,270 @@
+#include "backend/kubernetes/blueprint.h"
+
+#include "base/alloc.h"
+#include "base/text.h"
+#include "support/embedded.h"
+#include "support/json.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#define USER_ID 1000
+#define CLAIM_PATIENCE_SECONDS 300
+#define TERMINATION_GRACE_SECONDS 2
+
+/* They replace the image's, which may know no such user. */
+static const char passwd[] = "root:x:0:0:root:/root:/bin/sh\n"
+                             "user:x:1000:1000:user:/home/user:/bin/bash\n"
+                             "nobody:x:65534:65534:nobody:/nonexistent:/usr/sbin/nologin\n";
+static const char group[] = "root:x:0:\nuser:x:1000:\nnogroup:x:65534:\n";
+
+static void shorten(struct slice bytes, char out[BLUEPRINT_ID_SIZE])
+{
+    struct digest digest = digest_sha256(bytes);
+    hex_encode(digest.bytes, BLUEPRINT_ID_SIZE / 2, out);
+}
+
+int blueprint_init(struct blueprint *blueprint, const struct kubernetes_settings *settings,
+                   const char *instance, const char *architecture, struct error *err)
+{
+    scoped_free char *file = xformat("guest/%s", architecture);
+    *blueprint =
+        (struct blueprint){ settings, instance, xstrdup(architecture), embedded_find(file) };
+    if (!blueprint->guest.size)
+        return error_fail(err, ERROR_BACKEND_UNAVAILABLE,
+                          "this build has no guest for %s nodes; use a build that has, or choose "
+                          "other nodes with kubernetes.architecture",
+                          architecture);
+
+    blueprint->template =
+        settings->pod_template ? node_to_json(settings->pod_template) : json_object();
+    const char *key;
+    const json_t *value;
+    json_object_foreach(blueprint->template, key, value)
+        if (!json_is_object(value) || !(text_equal(key, "metadata") || text_equal(key, "spec")))
+            return error_fail(err, ERROR_INVALID_REQUEST,
+                              "kubernetes.pod_template takes the mappings metadata and spec, and "
+                              "has \"%s\"",
+                              key);
+    if (!json_is_object(blueprint->template))
+        return error_fail(err, ERROR_INVALID_REQUEST, "kubernetes.pod_template must be a mapping");
+
+    char digest[BLUEPRINT_ID_SIZE];
+    scoped_buffer struct buffer inputs = BUFFER(2 * DOCUMENT_MAX_SIZE);
+    buffer_append(&inputs, blueprint->guest.data, blueprint->guest.size);
+    buffer_printf(&inputs, "%s%s", passwd, group);
+    shorten(buffer_slice(&inputs), digest);
+    snprintf(blueprint->guest_map, sizeof blueprint->guest_map, "sandboxed-guest-%s", digest);
+
+    buffer_printf(&inputs, "%s\n%s\n%lld\n%lld\n", settings->registry ? settings->registry : "",
+                  settings->runtime_class ? settings->runtime_class : "",
+                  (long long)settings->max_age_seconds, (long long)settings->warm_seconds);
+    json_write(&inputs, blueprint->template);
+    shorten(buffer_slice(&inputs), blueprint->id);
+    return 0;
+}
+
+void blueprint_clear(struct blueprint *blueprint)
+{
+    free(blueprint->architecture);
+    json_decref(blueprint->template);
+}
+
+json_t *blueprint_label(const struct blueprint *blueprint, const char *name, const char *role)
+{
+    return json_pack("{ss s{ss ss}}", "name", name, "labels", LABEL_INSTANCE, blueprint->instance,
+                     LABEL_ROLE, role);
+}
+
+json_t *blueprint_guest_map(const struct blueprint *blueprint)
+{
+    return json_pack("{so sb s{so} s{ss ss}}", "metadata",
+                     blueprint_label(blueprint, blueprint->guest_map, "guest"), "immutable", true,
+                     "binaryData", "guest", json_from_base64_of(blueprint->guest), "data", "passwd",
+                     passwd, "group", group);
+}
+
+/* Callers' labels yield to the operator's, and both to ours. */
+json_t *blueprint_metadata(const struct blueprint *blueprint, const struct record *record,
+                           enum stage stage)
+{
+    json_t *labels = json_from_map(&record->labels);
+    json_object_update(labels, json_at(blueprint->template, "metadata.labels"));
+    json_object_update_new(
+        labels, json_pack("{ss ss ss ss ss ss}", LABEL_INSTANCE, blueprint->instance, LABEL_ROLE,
+                          "sandbox", LABEL_STAGE, stage_names[stage], LABEL_ID, record->id,
+                          LABEL_GUEST, blueprint->guest_map, LABEL_BLUEPRINT, blueprint->id));
+    return json_pack("{so s{so}}", "labels", labels, "annotations", ANNOTATION_RECORD,
+                     pod_encode_record(record));
+}
+
+static json_t *mebibytes(double count)
+{
+    return json_sprintf("%.0fMi", ceil(count));
+}
+
+static json_t *millicores(double cpus)
+{
+    return json_sprintf("%.0fm", fmax(round(cpus * 1000), 1));
+}
+
+static json_t *resources(const struct kubernetes_settings *settings, const struct shape *shape)
+{
+    const struct limits *limits = &shape->limits;
+    json_t *ceilings = json_pack("{so so}", "cpu", millicores(limits->cpus), "memory",
+                                 mebibytes((double)limits->memory_mb));
+    json_t *requests =
+        json_pack("{so so}", "cpu", millicores(limits->cpus * settings->cpu_request_ratio),
+                  "memory", mebibytes((double)limits->memory_mb * settings->memory_request_ratio));
+    if (shape->root) { /* This is all that bounds a writable root. */
+        json_object_set_new(ceilings, "ephemeral-storage", mebibytes((double)limits->disk_mb));
+        json_object_set_new(requests, "ephemeral-storage", mebibytes(1));
+    }
+    return json_pack("{so so}", "limits", ceilings, "requests", requests);
+}
+
+/* Root gets what package managers need, all of which the `baseline` level allows. */
+static json_t *container_security(bool root)
+{
+    json_t *capabilities = json_pack("{s[s]}", "drop", "ALL");
+    if (root)
+        json_object_set_new(capabilities, "add",
+                            json_pack("[sssssss]", "CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID",
+                                      "KILL", "SETGID", "SETUID"));
+    return json_pack("{sb sb so}", "allowPrivilegeEscalation", false, "readOnlyRootFilesystem",
+                     !root, "capabilities", capabilities);
+}
+
+static json_t *mounts(bool root)
+{
+    static const struct {
+        const char *volume, *part, *path;
+        bool is_for_root;
+    } rows[] = {
+        { "guest", NULL, "/.sandboxed/bin", true }, { "state", NULL, "/.sandboxed/state", true },
+        { "files", "home", "/home/user", true },    { "files", "tmp", "/tmp", true },
+        { "files", "var-tmp", "/var/tmp", false },  { "guest", "passwd", "/etc/passwd", false },
+        { "guest", "group", "/etc/group", false },
+    };
+    json_t *list = json_array();
+    for (size_t i = 0; i < COUNT_OF(rows); i++)
+        if (!root || rows[i].is_for_root)
+            json_array_append_new(list, json_pack("{ss ss* ss}", "name", rows[i].volume, "subPath",
+                                                  rows[i].part, "mountPath", rows[i].path));
+    return list;
+}
+
+static json_t *volumes(const struct blueprint *blueprint, const struct limits *limits)
+{
+    return json_pack("[{ss s{ss si}} {ss s{ss ss}} {ss s{ss* so}}]", "name", "guest", "configMap",
+                     "name", blueprint->guest_map, "defaultMode", 0555, "name", "state", "emptyDir",
+                     "medium", "Memory", "sizeLimit", "8Mi", "name", "files", "emptyDir", "medium",
+                     files_fit_in_memory(limits) ? "Memory" : NULL, "sizeLimit",
+                     mebibytes((double)limits->disk_mb));
+}
+
+static json_t *image(const char *registry, const char *name)
+{
+    if (!registry)
+        return json_from_text(name);
+    scoped_free char *prefix = xformat("%s%s", registry, text_ends_with(registry, "/") ? "" : "/");
+    return json_sprintf("%s%s", text_starts_with(name, prefix) ? "" : prefix, name);
+}
+
+static json_t *container(const struct blueprint *blueprint, const struct shape *shape,
+                         int64_t unclaimed_seconds, struct digest secret)
+{
+    char hash[DIGEST_HEX_SIZE];
+    digest_hex(digest_sha256(digest_slice(&secret)), hash);
+    json_t *command = json_pack("[ss ss ss ss ss so]", GUEST_PATH, "serve", "--port",
+                                GUEST_PORT_TEXT, "--secret-hash", hash, "--state",
+                                "/.sandboxed/state/claim", "--farewell", "/dev/termination-log",
+                                "--unclaimed-ms", json_sprintf("%lld", 1000LL * unclaimed_seconds));
+    return json_pack("{ss so so so so so}", "name", CONTAINER_NAME, "image",
+                     image(blueprint->settings->registry, shape->image), "command", command,
+                     "resources", resources(blueprint->settings, shape), "securityContext",
+                     container_security(shape->root), "volumeMounts", mounts(shape->root));
+}
+
+static json_t *spec(const struct blueprint *blueprint, const struct shape *shape, enum stage stage,
+                    struct digest secret)
+{
+    const struct kubernetes_settings *settings = blueprint->settings;
+    int64_t unclaimed_seconds =
+        CLAIM_PATIENCE_SECONDS + (stage == STAGE_WARMING ? settings->warm_seconds : 0);
+    int id = shape->root ? 0 : USER_ID;
+
+    /* A pod's deadline can never be put off, so it is the latest that a sandbox's could become. */
+    int64_t deadline_seconds = settings->start_timeout_seconds + unclaimed_seconds +
+                               (stage == STAGE_PROBE ? 0 : settings->max_age_seconds);
+    return json_pack(
+        "{ss ss si sI sb sb ss* s{ss ss} s{sb si si s{ss}} so s[o]}", "hostname", "sandbox",
+        "restartPolicy", "OnFailure", "terminationGracePeriodSeconds", TERMINATION_GRACE_SECONDS,
+        "activeDeadlineSeconds", (json_int_t)MIN(deadline_seconds, INT32_MAX),
+        "automountServiceAccountToken", false, "enableServiceLinks", false, "runtimeClassName",
+        settings->runtime_class, "nodeSelector", "kubernetes.io/os", "linux", "kubernetes.io/arch",
+        blueprint->architecture, "securityContext", "runAsNonRoot", !shape->root, "runAsUser", id,
+        "runAsGroup", id, "seccompProfile", "type", "RuntimeDefault", "volumes",
+        volumes(blueprint, &shape->limits), "containers",
+        container(blueprint, shape, unclaimed_seconds, secret));
+}
+
+json_t *blueprint_pod(const struct blueprint *blueprint, const struct record *record,
+                      enum stage stage, struct digest secret)
+{
+    json_t *pod = json_pack("{ss ss s{} so}", "apiVersion", "v1", "kind", "Pod", "metadata", "spec",
+                            spec(blueprint, &record->shape, stage, secret));
+    merge_template(pod, blueprint->template);
+
+    char start_by[TIMESTAMP_SIZE];
+    timestamp_format(clock_wall_ms() + 1000 * blueprint->settings->start_timeout_seconds, start_by);
+    scoped_json json_t *metadata = blueprint_metadata(blueprint, record, stage);
+    json_object_set_new(metadata, "name", json_string(record->handle));
+    json_object_set_new(json_at(metadata, "annotations"), ANNOTATION_START_BY,
+                        json_string(start_by));
+    merge_template(json_at(pod, "metadata"), metadata);
+    return pod;
+}
+
+/* Mounts share the name of their volume, and are told apart by where they go. */
+static json_t *counterpart(const json_t *list, const json_t *item)
+{
+    const char *key = json_object_get(item, "mountPath") ? "mountPath" : "name";
+    size_t i;
+    json_t *candidate;
+    json_array_foreach(list, i, candidate)
+        if (json_equal(json_object_get(candidate, key), json_object_get(item, key)))
+            return candidate;
+    return NULL;
+}
+
+static void merge_list(json_t *list, const json_t *additions)
+{
+    size_t i;
+    const json_t *item;
+    json_array_foreach(additions, i, item) {
+        json_t *existing = counterpart(list, item);
+        if (existing)
+            merge_template(existing, item);
+        else
+            json_array_append_new(list, json_deep_copy(item));
+    }
+}
+
+void merge_template(json_t *target, const json_t *patch)
+{
+    const char *key;
+    const json_t *value;
+    json_object_foreach((json_t *)patch, key, value) {
+        json_t *existing = json_object_get(target, key);
+        if (json_is_null(value))
+            json_object_del(target, key);
+        else if (json_is_object(existing) && json_is_object(value))
+            merge_template(existing, value);
+        else if (json_is_array(existing) && json_is_array(value))
+            merge_list(existing, value);
+        else
+            json_object_set_new(target, key, json_deep_copy(value));
+    }
+}

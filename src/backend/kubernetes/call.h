@@ -1,0 +1,58 @@
+/* A request to the API server, in the terms that RBAC uses, and what a refusal of one means. */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/error.h"
+
+#include <jansson.h>
+
+#define unavailable(err, ...) error_fail(err, ERROR_BACKEND_UNAVAILABLE, __VA_ARGS__)
+
+/* The same, with a result by which a caller can tell this failure from others. */
+#define unavailable_as(result, err, ...)                                                           \
+    (error_record(err, ERROR_BACKEND_UNAVAILABLE, 0, __VA_ARGS__), with_errno(result, err))
+
+static inline int with_errno(int errnum, struct error *err)
+{
+    if (err)
+        err->errnum = errnum;
+    return error_negated(errnum);
+}
+
+enum verb { VERB_GET, VERB_LIST, VERB_WATCH, VERB_CREATE, VERB_PATCH, VERB_DELETE };
+
+enum resource {
+    RESOURCE_PODS,
+    RESOURCE_POD_EXEC,
+    RESOURCE_CONFIG_MAPS,
+    RESOURCE_SECRETS,
+    RESOURCE_NETWORK_POLICIES,
+    RESOURCE_EVENTS,
+    RESOURCE_NODES,
+    RESOURCE_VERSION,
+};
+
+/* The namespace and the name go into the URL as they are, and so must be valid ones. */
+struct call {
+    enum verb verb;
+    enum resource resource;
+    const char *namespace; /* NULL for all of them. */
+    const char *name;
+    const json_t *body; /* A patch is a JSON merge patch. */
+
+    const char *labels; /* Selectors. */
+    const char *fields;
+    const char *query; /* More parameters, already escaped. */
+    bool metadata_only;
+    bool is_impatient; /* One short attempt. */
+};
+
+const char *call_verb(const struct call *call);
+const char *call_method(const struct call *call);
+char *call_url(const struct call *call, const char *server);
+
+/* Words an error status for people. Gives -ENOENT for no such object, -EEXIST for one that exists
+ * or has changed, -ESTALE for a version that is too old, and -EPERM where RBAC said no. */
+int call_refused(const struct call *call, long status, struct slice body, struct error *err);
+
+bool is_dns_label(const char *text);

@@ -1,0 +1,112 @@
+/* The backend's parts, and what each offers the others.
+ *
+ *     kubernetes.c  opens and closes         client.h     requests, over transport.h and
+ * kubeconfig.h sandboxes.c   create, claim, destroy   store.h      the watched pods, read by pod.h
+ *     launch.c      makes a pod, awaits it   blueprint.h  what a new pod looks like
+ *     dial.c        reaches a guest          exec.h       the way through the API server
+ *     network.c     the policy and its probe
+ *     janitor.c     deletes and sweeps */
+#pragma once
+
+#include "backend/kubernetes/blueprint.h"
+#include "backend/kubernetes/store.h"
+
+struct cluster {
+    struct backend backend;
+    const struct kubernetes_settings *settings;
+    struct kubeconfig config;
+    struct strings namespaces; /* The default one first. */
+    char instance[SANDBOX_ID_SIZE];
+    bool dials_addresses;
+    struct digest pod_key, signing_key;
+
+    struct client *client;
+    struct blueprint blueprint;
+    struct store *store;
+    struct network *network;
+    struct janitor *janitor;
+
+    pthread_mutex_t furnished_lock;
+    struct strings furnished; /* The namespaces that are known to hold our guest. */
+
+    pthread_mutex_t check_lock;
+    struct error last_check;
+    struct deadline next_check;
+};
+
+#define CLUSTER_OF(pointer) CONTAINER_OF(pointer, struct cluster, backend)
+
+/* sandboxes.c: the backend's operations, as backend.h describes them. */
+int sandboxes_create(struct backend *backend, struct record *record, struct error *err);
+int sandboxes_await(struct backend *backend, struct record *record, struct deadline until,
+                    struct error *err);
+int sandboxes_offer(struct backend *backend, const struct record *warm, struct error *err);
+int sandboxes_claim(struct backend *backend, struct record *record, struct error *err);
+int sandboxes_update(struct backend *backend, const struct record *record, struct error *err);
+int sandboxes_find(struct backend *backend, const char *id, struct record *out, struct error *err);
+int sandboxes_list(struct backend *backend, bool fresh, record_visitor *visit, void *context,
+                   struct error *err);
+void sandboxes_list_warm(struct backend *backend, record_visitor *visit, void *context);
+int sandboxes_dial(struct backend *backend, const struct record *record, struct deadline until,
+                   struct stream **out, struct error *err);
+struct ending sandboxes_explain(struct backend *backend, const struct record *record);
+int sandboxes_destroy(struct backend *backend, const struct record *record, struct error *err);
+
+/* launch.c */
+
+/* Makes the guest's ConfigMap, unless the namespace has it. */
+int install_guest(struct cluster *cluster, const char *namespace, struct error *err);
+
+/* Creates the pod that the record's handle names. `role` is "sandbox" for one that is closed. */
+int launch_pod(struct cluster *cluster, const struct record *record, enum stage stage,
+               const char *role, struct error *err);
+
+/* Waits until its guest is running. Gives -ETIMEDOUT, or why it never will be. */
+int await_pod(struct cluster *cluster, const struct record *record, struct deadline until,
+              struct pod_status *out, struct error *err);
+
+/* Reads the events of a pod that is slow to start, for obstacles that its status does not show. */
+void inspect_pod(struct cluster *cluster, const struct record *record);
+
+/* dial.c */
+
+struct digest pod_secret(const struct cluster *cluster, const struct record *record);
+
+/* Keeps trying while the guest starts or restarts. */
+int dial_guest(struct cluster *cluster, const struct record *record, bool by_address,
+               struct deadline until, struct stream **out, struct error *err);
+
+/* Whether the guest answers at the first attempt. */
+bool guest_answers(struct cluster *cluster, const struct record *record, struct deadline until);
+
+/* network.c */
+
+struct network *network_open(struct cluster *cluster);
+
+/* Whether sandboxes may run in the shape's namespace: 0, -ETIMEDOUT while the probe that this
+ * starts is running, or the refusal. The probe uses the shape's image, the one known to be wanted.
+ */
+int network_check(struct network *network, const struct shape *shape, struct deadline until,
+                  struct error *err);
+
+/* Whether code that runs in the namespace is certain to be cut off. */
+bool network_is_closed(struct network *network, const char *namespace);
+
+/* Stop the client first. */
+void network_close(struct network *network);
+
+/* janitor.c */
+
+/* The janitor must be closed even if this fails. */
+int janitor_open(struct cluster *cluster, struct janitor **out, struct error *err);
+
+/* Hides the pod at once, and has it deleted soon; a warm one only if it is still unclaimed then.
+ * Needs the store's lock. The entry may be NULL. */
+void janitor_doom(struct cluster *cluster, struct entry *entry);
+
+/* Unless `version` is 0, only if the pod has not changed since. One that is gone is no failure. */
+int delete_pod(struct cluster *cluster, const char *namespace, const char *name, uint64_t version,
+               struct error *err);
+
+/* Deletes what must not outlive this server. Stop the client first. */
+void janitor_close(struct janitor *janitor);

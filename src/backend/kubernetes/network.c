@@ -1,0 +1,360 @@
+/* One NetworkPolicy closes all the sandboxes of a namespace. Many clusters accept a policy and then
+ * ignore it, so two pods of our own try it: one that it selects, and one that it does not. */
+#include "backend/kubernetes/cluster.h"
+
+#include "backend/kubernetes/exec.h"
+#include "base/alloc.h"
+#include "base/text.h"
+#include "support/json.h"
+#include "support/log.h"
+
+#include <stdio.h>
+#include <utlist.h>
+
+#define POLICY_NAME "sandboxed"
+#define ANNOTATION_PROBE LABEL_PREFIX "probe" /* Spares other servers the probe. */
+#define WAY_OUT "To run sandboxes that can reach the network, pass --allow-unenforced-network"
+
+#define SURVEY_INTERVAL_MS 60000 /* Between looks at the policy. */
+#define FAILURE_STANDS_MS 3000
+#define PROBE_STANDS_MS 3600000
+#define PROBE_ROUNDS 3 /* A network plugin may take a moment to close a new pod. */
+#define CONNECT_TIMEOUT_MS "2000"
+#define STEP_TIMEOUT_MS 60000
+
+enum verdict { VERDICT_UNKNOWN, VERDICT_CLOSED, VERDICT_OPEN, VERDICT_FAILED };
+
+/* What a probe found, and for which state of the policy. */
+struct finding {
+    enum verdict verdict;
+    char policy[96];
+    int64_t probed_at_ms;
+};
+
+struct site {
+    struct site *next;
+    struct network *network;
+    struct finding finding;
+    struct error failure;
+    struct deadline next_survey;
+
+    struct shape shape; /* Of the latest survey, whose thread reads it without the lock. */
+    pthread_t surveyor;
+    bool has_surveyor, is_surveying;
+};
+
+struct network {
+    struct cluster *cluster;
+    bool may_be_open;
+    pthread_mutex_t lock;
+    pthread_cond_t surveyed;
+    struct site *sites;
+};
+
+static json_t *policy_manifest(const struct cluster *cluster)
+{
+    json_t *from_servers = json_pack("{s[{s{} s{s{ss}}}] s[{ss si}]}", "from", "namespaceSelector",
+                                     "podSelector", "matchLabels", LABEL_ROLE, "server", "ports",
+                                     "protocol", "TCP", "port", GUEST_PORT);
+    return json_pack("{so s{s{s{ss}} s[ss] s[o]}}", "metadata",
+                     blueprint_label(&cluster->blueprint, POLICY_NAME, "policy"), "spec",
+                     "podSelector", "matchLabels", LABEL_ROLE, "sandbox", "policyTypes", "Ingress",
+                     "Egress", "ingress", from_servers);
+}
+
+static int create_policy(struct cluster *cluster, const struct call *get, json_t **out,
+                         struct error *err)
+{
+    scoped_json json_t *manifest = policy_manifest(cluster);
+    struct call create = { VERB_CREATE, get->resource, get->namespace, get->name, manifest };
+    int result = client_call(cluster->client, &create, out, err);
+    return result == -EEXIST ? client_call(cluster->client, get, out, err) : result;
+}
+
+static void publish_finding(struct cluster *cluster, const char *namespace,
+                            const struct finding *finding)
+{
+    scoped_json json_t *note =
+        json_pack("{si sb ss sI}", "version", 1, "enforced", finding->verdict == VERDICT_CLOSED,
+                  "policy", finding->policy, "probed_at_ms", (json_int_t)finding->probed_at_ms);
+    scoped_buffer struct buffer text = BUFFER(1024);
+    json_write(&text, note);
+    scoped_json json_t *patch =
+        json_pack("{s{s{ss}}}", "metadata", "annotations", ANNOTATION_PROBE, buffer_text(&text));
+    struct call call = { VERB_PATCH, RESOURCE_NETWORK_POLICIES, namespace, POLICY_NAME, patch };
+    client_call(cluster->client, &call, NULL, NULL);
+}
+
+static struct finding published_finding(const json_t *policy)
+{
+    scoped_json json_t *note = NULL;
+    json_parse(json_bytes(json_at(policy, "metadata.annotations." ANNOTATION_PROBE)), &note, NULL);
+    if (json_integer_value(json_at(note, "version")) != 1)
+        return (struct finding){ VERDICT_UNKNOWN };
+
+    struct finding finding = {
+        .verdict = json_is_true(json_at(note, "enforced")) ? VERDICT_CLOSED : VERDICT_OPEN,
+        .probed_at_ms = json_integer_value(json_at(note, "probed_at_ms")),
+    };
+    text_copy(finding.policy, sizeof finding.policy, json_text_at(note, "policy"));
+    return finding;
+}
+
+static int start_attempt(struct cluster *cluster, const struct record *from, const char *address,
+                         struct stream **out, struct error *err)
+{
+    const char *argv[] = {
+        GUEST_PATH, "probe", address, GUEST_PORT_TEXT, CONNECT_TIMEOUT_MS, NULL
+    };
+    return exec_open(cluster->client, from->shape.namespace, from->handle, argv,
+                     deadline_in_ms(STEP_TIMEOUT_MS), out, err);
+}
+
+static int finish_attempt(struct stream *stream, bool *got_through, struct error *err)
+{
+    char answer[32] = "";
+    struct deadline until = deadline_in_ms(STEP_TIMEOUT_MS);
+    size_t size = 0;
+    for (ssize_t count = 1; count > 0 && !strchr(answer, '\n'); size += (size_t)MAX(count, 0))
+        count = stream_read(stream, answer + size, sizeof answer - 1 - size, until);
+
+    if (text_equal(answer, "open\n"))
+        *got_through = true;
+    else if (!text_equal(answer, "refused\n") && !text_equal(answer, "unreachable\n"))
+        return unavailable(err, "the probe gave no answer: %s", exec_complaint(stream));
+    return 0;
+}
+
+/* Only a guest that is known to be listening can show, by its silence, that the way is closed. */
+static int await_listener(struct cluster *cluster, const struct record *pod,
+                          struct pod_status *status, struct error *err)
+{
+    int result;
+    do
+        result = await_pod(cluster, pod, deadline_in_ms(100), status, err);
+    while (result == -ETIMEDOUT && !client_is_stopped(cluster->client));
+    TRY(result);
+    scoped(stream_close) struct stream *stream = NULL;
+    return dial_guest(cluster, pod, false, deadline_in_ms(STEP_TIMEOUT_MS), &stream, err);
+}
+
+static int try_both_ways(struct cluster *cluster, const struct record pods[2],
+                         enum verdict *verdict, struct error *err)
+{
+    struct pod_status statuses[2];
+    TRY(launch_pod(cluster, &pods[0], STAGE_PROBE, "sandbox", err));
+    TRY(launch_pod(cluster, &pods[1], STAGE_PROBE, "probe", err));
+    TRY(await_listener(cluster, &pods[0], &statuses[0], err));
+    TRY(await_listener(cluster, &pods[1], &statuses[1], err));
+
+    for (int round = 1;; round++) {
+        scoped(stream_close) struct stream *outward = NULL;
+        scoped(stream_close) struct stream *inward = NULL;
+        bool got_through = false;
+        TRY(start_attempt(cluster, &pods[0], statuses[1].address, &outward, err));
+        TRY(start_attempt(cluster, &pods[1], statuses[0].address, &inward, err));
+        TRY(finish_attempt(outward, &got_through, err));
+        TRY(finish_attempt(inward, &got_through, err));
+
+        *verdict = got_through ? VERDICT_OPEN : VERDICT_CLOSED;
+        if (!got_through || round == PROBE_ROUNDS)
+            return 0;
+        if (!client_pause(cluster->client, 1000))
+            return unavailable(err, "the server is stopping");
+    }
+}
+
+static int probe(struct cluster *cluster, const struct shape *shape, enum verdict *verdict,
+                 struct error *err)
+{
+    struct record pods[2] = { { .shape = *shape }, { .shape = *shape } };
+    for (size_t i = 0; i < COUNT_OF(pods); i++) {
+        char token[11];
+        snprintf(pods[i].handle, sizeof pods[i].handle, "probe-%s", random_token(token, 10));
+        pods[i].shape.root = false;
+    }
+    int result = try_both_ways(cluster, pods, verdict, err);
+    LOCK_SCOPE(&cluster->store->lock);
+    for (size_t i = 0; i < COUNT_OF(pods); i++)
+        janitor_doom(cluster, store_by_name(cluster->store, pods[i].handle));
+    return result;
+}
+
+static bool lets_sandboxes_run(const struct network *network, enum verdict verdict)
+{
+    return verdict == VERDICT_CLOSED || (verdict != VERDICT_UNKNOWN && network->may_be_open);
+}
+
+/* A refusal is never taken on trust: the operator may have mended the cluster since. */
+static bool still_stands(const struct network *network, const struct finding *finding,
+                         const char *policy)
+{
+    int64_t age_ms = clock_wall_ms() - finding->probed_at_ms;
+    return text_equal(finding->policy, policy) && llabs(age_ms) < PROBE_STANDS_MS &&
+           finding->verdict != VERDICT_FAILED && lets_sandboxes_run(network, finding->verdict);
+}
+
+/* Sandboxes wait while a policy that has changed is tried. */
+static struct finding finding_for(struct site *site, const char *policy)
+{
+    LOCK_SCOPE(&site->network->lock);
+    if (site->finding.verdict == VERDICT_CLOSED && !text_equal(site->finding.policy, policy))
+        site->finding = (struct finding){ VERDICT_UNKNOWN };
+    return site->finding;
+}
+
+static int survey(struct site *site, struct finding *out, struct error *err)
+{
+    struct cluster *cluster = site->network->cluster;
+    struct call get = { VERB_GET, RESOURCE_NETWORK_POLICIES, site->shape.namespace, POLICY_NAME };
+    scoped_json json_t *policy = NULL;
+    int result = client_call(cluster->client, &get, &policy, err);
+    if (result == -ENOENT) {
+        finding_for(site, "");
+        result = create_policy(cluster, &get, &policy, err);
+    }
+    TRY(result);
+
+    struct slice uid = json_bytes(json_at(policy, "metadata.uid"));
+    snprintf(out->policy, sizeof out->policy, "%.*s/%lld", (int)uid.size, uid.data,
+             (long long)json_integer_value(json_at(policy, "metadata.generation")));
+    struct finding earlier[] = { finding_for(site, out->policy), published_finding(policy) };
+    for (size_t i = 0; i < COUNT_OF(earlier); i++) {
+        if (still_stands(site->network, &earlier[i], out->policy)) {
+            *out = earlier[i];
+            return 0;
+        }
+    }
+    TRY(probe(cluster, &site->shape, &out->verdict, err));
+    out->probed_at_ms = clock_wall_ms();
+    publish_finding(cluster, site->shape.namespace, out);
+    return 0;
+}
+
+static void *run_survey(void *argument)
+{
+    struct site *site = argument;
+    struct network *network = site->network;
+    struct finding finding = { 0 };
+    struct error failure = { 0 };
+    if (survey(site, &finding, &failure) < 0)
+        finding.verdict = VERDICT_FAILED;
+
+    LOCK_SCOPE(&network->lock);
+    if (finding.verdict != site->finding.verdict && finding.verdict != VERDICT_CLOSED &&
+        !client_is_stopped(network->cluster->client))
+        log_warning(finding.verdict == VERDICT_OPEN ? "NetworkPolicy is not enforced"
+                                                    : "could not test the NetworkPolicy",
+                    LOG_TEXT("namespace", site->shape.namespace),
+                    LOG_TEXT("error", *failure.message && finding.verdict == VERDICT_FAILED
+                                          ? failure.message
+                                          : NULL));
+
+    /* A survey that could not be made does not overturn one that was. */
+    if (finding.verdict != VERDICT_FAILED || site->finding.verdict != VERDICT_CLOSED)
+        site->finding = finding;
+    site->failure = failure;
+    bool is_hindered = site->finding.verdict == VERDICT_FAILED && !network->may_be_open;
+    site->next_survey = deadline_in_ms(is_hindered ? FAILURE_STANDS_MS : SURVEY_INTERVAL_MS);
+    site->is_surveying = false;
+    pthread_cond_broadcast(&network->surveyed);
+    return NULL;
+}
+
+static struct site *find_site(const struct network *network, const char *namespace)
+{
+    struct site *site = network->sites;
+    while (site && !text_equal(site->shape.namespace, namespace))
+        site = site->next;
+    return site;
+}
+
+static int start_survey(struct site *site, const struct shape *shape, struct error *err)
+{
+    if (EXCHANGE(site->has_surveyor, false))
+        pthread_join(site->surveyor, NULL);
+    shape_clear(&site->shape);
+    site->shape = shape_copy(shape);
+    if (!lets_sandboxes_run(site->network, site->finding.verdict))
+        site->finding = (struct finding){ VERDICT_UNKNOWN };
+    TRY(thread_start(&site->surveyor, run_survey, site, err));
+    site->has_surveyor = site->is_surveying = true;
+    return 0;
+}
+
+/* One caller's image or limits may be what made a probe fail, and must not fail another's call. */
+static bool needs_survey(const struct site *site, const struct shape *shape)
+{
+    bool failed_for_another = site->finding.verdict == VERDICT_FAILED &&
+                              !site->network->may_be_open && !shape_equal(&site->shape, shape);
+    return !site->is_surveying && (deadline_passed(site->next_survey) || failed_for_another);
+}
+
+int network_check(struct network *network, const struct shape *shape, struct deadline until,
+                  struct error *err)
+{
+    LOCK_SCOPE(&network->lock);
+    struct site *site = find_site(network, shape->namespace);
+    if (!site) {
+        site = NEW(struct site);
+        site->network = network;
+        LL_PREPEND(network->sites, site);
+    }
+    for (;;) {
+        if (needs_survey(site, shape))
+            TRY(start_survey(site, shape, err));
+        if (site->finding.verdict != VERDICT_UNKNOWN)
+            break;
+        if (condition_wait(&network->surveyed, &network->lock, until) < 0)
+            return unavailable_as(ETIMEDOUT, err,
+                                  "the namespace's NetworkPolicy is still being tested");
+    }
+
+    if (lets_sandboxes_run(network, site->finding.verdict))
+        return 0;
+    if (site->finding.verdict == VERDICT_FAILED)
+        return error_fail(err,
+                          site->failure.code == ERROR_QUOTA_EXCEEDED ? ERROR_QUOTA_EXCEEDED
+                                                                     : ERROR_BACKEND_UNAVAILABLE,
+                          "the namespace's NetworkPolicy could not be tested, which takes two more "
+                          "pods (or --allow-unenforced-network): %s",
+                          site->failure.message);
+    return unavailable(err,
+                       "NetworkPolicy does not close sandboxes in the namespace \"%s\": a "
+                       "connection between two test pods got through. Use a network plugin "
+                       "that enforces it, and no other policy that opens all pods. " WAY_OUT,
+                       shape->namespace);
+}
+
+bool network_is_closed(struct network *network, const char *namespace)
+{
+    if (!network->may_be_open)
+        return true;
+    LOCK_SCOPE(&network->lock);
+    const struct site *site = find_site(network, namespace);
+    return site && site->finding.verdict == VERDICT_CLOSED;
+}
+
+struct network *network_open(struct cluster *cluster)
+{
+    struct network *network = NEW(struct network);
+    network->cluster = cluster;
+    network->may_be_open = cluster->settings->allow_unenforced_network;
+    pthread_mutex_init(&network->lock, NULL);
+    condition_init(&network->surveyed);
+    return network;
+}
+
+void network_close(struct network *network)
+{
+    struct site *site, *next;
+    LL_FOREACH_SAFE(network->sites, site, next) {
+        if (site->has_surveyor)
+            pthread_join(site->surveyor, NULL);
+        shape_clear(&site->shape);
+        free(site);
+    }
+    pthread_cond_destroy(&network->surveyed);
+    pthread_mutex_destroy(&network->lock);
+    free(network);
+}

@@ -1,0 +1,263 @@
+#include "backend/kubernetes/pod.h"
+
+#include "backend/kubernetes/client.h"
+#include "base/alloc.h"
+#include "base/text.h"
+#include "support/json.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#define RECORD_VERSION 1
+#define MAX_RECORD_SIZE ((size_t)1 << 20)
+#define MEMORY_KEPT_FREE_MB 32
+#define EXIT_KILLED 137
+
+const char *const stage_names[STAGE_COUNT] = { "warming", "offered", "claimed", "probe" };
+
+json_t *pod_encode_record(const struct record *record)
+{
+    const struct shape *shape = &record->shape;
+    scoped_json json_t *stored = json_pack(
+        "{si so so sb s{sI sf sI sI} ss so so so so so sI sI sI}", "version", RECORD_VERSION,
+        "language", json_from_text(shape->language), "image", json_from_text(shape->image), "root",
+        shape->root, "limits", "memory_mb", (json_int_t)shape->limits.memory_mb, "cpus",
+        shape->limits.cpus, "processes", (json_int_t)shape->limits.processes, "disk_mb",
+        (json_int_t)shape->limits.disk_mb, "id", record->id, "tenant",
+        json_from_text(record->tenant), "name", json_from_text(record->name), "labels",
+        json_from_list(&record->labels), "notes", json_from_list(&record->notes), "allowed_hosts",
+        json_from_list(&record->allowed_hosts), "created_at_ms", (json_int_t)record->created_at_ms,
+        "expires_at_ms", (json_int_t)record->expires_at_ms, "idle_timeout_ms",
+        (json_int_t)record->idle_timeout_ms);
+    scoped_buffer struct buffer text = BUFFER(MAX_RECORD_SIZE);
+    json_write(&text, stored);
+    return json_from_bytes(buffer_slice(&text));
+}
+
+static int64_t integer_at(const json_t *object, const char *path)
+{
+    return json_integer_value(json_at(object, path));
+}
+
+static const char *text_or_empty(const json_t *object, const char *path)
+{
+    const char *text = json_text_at(object, path);
+    return text ? text : "";
+}
+
+static int64_t time_at(const json_t *object, const char *path)
+{
+    int64_t wall_ms = 0;
+    return timestamp_parse(text_or_empty(object, path), &wall_ms) == 0 ? wall_ms : 0;
+}
+
+static struct strings list_at(const json_t *object, const char *path)
+{
+    struct strings list = { 0 };
+    size_t i;
+    const json_t *item;
+    json_array_foreach(json_at(object, path), i, item)
+        if (json_text(item))
+            strings_add(&list, json_text(item));
+    return list;
+}
+
+static int parse_record(const json_t *object, struct record *out)
+{
+    scoped_json json_t *stored = NULL;
+    TRY(json_parse(json_bytes(json_at(object, "metadata.annotations." ANNOTATION_RECORD)), &stored,
+                   NULL));
+    const char *name = json_text_at(object, "metadata.name");
+    const char *namespace = json_text_at(object, "metadata.namespace");
+    const char *id = text_or_empty(stored, "id");
+    if (integer_at(stored, "version") != RECORD_VERSION || !is_dns_label(name) ||
+        !is_dns_label(namespace) || (*id && !is_dns_label(id)))
+        return -EINVAL;
+
+    *out = (struct record){
+        .shape = {
+            .language = xstrdup(text_or_empty(stored, "language")),
+            .namespace = xstrdup(namespace),
+            .image = xstrdup(text_or_empty(stored, "image")),
+            .root = json_is_true(json_at(stored, "root")),
+            .limits = {
+                .memory_mb = integer_at(stored, "limits.memory_mb"),
+                .cpus = json_number_value(json_at(stored, "limits.cpus")),
+                .processes = integer_at(stored, "limits.processes"),
+                .disk_mb = integer_at(stored, "limits.disk_mb"),
+            },
+        },
+        .tenant = xstrdup(json_text_at(stored, "tenant")),
+        .name = xstrdup(json_text_at(stored, "name")),
+        .labels = list_at(stored, "labels"),
+        .notes = list_at(stored, "notes"),
+        .allowed_hosts = list_at(stored, "allowed_hosts"),
+        .created_at_ms = integer_at(stored, "created_at_ms"),
+        .expires_at_ms = integer_at(stored, "expires_at_ms"),
+        .idle_timeout_ms = integer_at(stored, "idle_timeout_ms"),
+    };
+    text_copy(out->handle, sizeof out->handle, name);
+    text_copy(out->id, sizeof out->id, id);
+    return 0;
+}
+
+static const json_t *item_with(const json_t *list, const char *key, const char *value)
+{
+    size_t i;
+    const json_t *item;
+    json_array_foreach(list, i, item)
+        if (text_equal(json_text_at(item, key), value))
+            return item;
+    return NULL;
+}
+
+static const json_t *condition(const json_t *object, const char *type, const char *status)
+{
+    const json_t *found = item_with(json_at(object, "status.conditions"), "type", type);
+    return text_equal(json_text_at(found, "status"), status) ? found : NULL;
+}
+
+static struct ending ending_of(enum ending_cause cause, const char *what, const char *detail)
+{
+    struct ending ending = { cause };
+    struct slice more = slice_trim(slice_of(detail));
+    scoped_free char *reason =
+        xformat("%s%s%.*s", what, *what && more.size ? ": " : "", (int)more.size, more.data);
+    text_copy(ending.reason, sizeof ending.reason, reason);
+    return ending;
+}
+
+static struct ending read_ending(const json_t *object, const json_t *container,
+                                 const struct pod_status *status)
+{
+    const char *reason = text_or_empty(object, "status.reason");
+    const char *message = text_or_empty(object, "status.message");
+    const char *farewell = text_or_empty(container, "state.terminated.message");
+    const json_t *disruption = condition(object, "DisruptionTarget", "True");
+    if (!status->is_finished && !status->is_deleted)
+        return (struct ending){ ENDING_NONE };
+
+    if (text_equal(reason, "DeadlineExceeded"))
+        return ending_of(ENDING_EXPIRED, "its pod reached the greatest age allowed", NULL);
+    if (text_equal(reason, "Evicted") || disruption)
+        return ending_of(ENDING_LOST, "its pod was evicted",
+                         *message ? message : json_text_at(disruption, "message"));
+    if (*reason)
+        return ending_of(ENDING_LOST, "its node refused or stopped the pod", message);
+    if (status->is_finished && *farewell)
+        return ending_of(ENDING_EXPIRED, "", farewell);
+    return ending_of(ENDING_LOST, status->is_deleted ? "its pod was deleted" : "its pod stopped",
+                     NULL);
+}
+
+/* Nothing inside can kill PID 1, and a runtime may miss the kernel's event: a SIGKILL is taken for
+ * the memory limit, whether or not the status says OOMKilled. */
+static void read_crash(const json_t *container, struct pod_status *status)
+{
+    const json_t *current = json_at(container, "state.terminated");
+    const json_t *death = current ? current : json_at(container, "lastState.terminated");
+    int64_t code = integer_at(death, "exitCode");
+    if (code == 0)
+        return;
+
+    status->crash_count =
+        (int32_t)integer_at(container, "restartCount") + (int64_t)!status->is_running;
+    if (code == EXIT_KILLED || text_equal(json_text_at(death, "reason"), "OOMKilled")) {
+        status->crash = ending_of(ENDING_OUT_OF_MEMORY, "its container ran out of memory", NULL);
+        return;
+    }
+    scoped_free char *what = xformat("its guest ended with code %lld", (long long)code);
+    status->crash = ending_of(ENDING_LOST, what, json_text_at(death, "message"));
+    if (!status->is_running)
+        snprintf(status->obstacle, sizeof status->obstacle,
+                 "the container does not run; check that the image suits the node's architecture, "
+                 "and kubernetes.pod_template: %s",
+                 status->crash.reason);
+}
+
+static void read_obstacle(const json_t *object, const json_t *container, struct pod_status *status)
+{
+    static const struct {
+        const char *reason, *advice;
+    } obstacles[] = {
+        { "Image", "the image cannot be pulled; check its name, kubernetes.registry, and "
+                   "imagePullSecrets in kubernetes.pod_template" },
+        { "Error", "the container cannot be made; check the image and kubernetes.pod_template" },
+    };
+    const char *reason = text_or_empty(container, "state.waiting.reason");
+    for (size_t i = 0; i < COUNT_OF(obstacles) && !*status->obstacle; i++)
+        if (strstr(reason, obstacles[i].reason))
+            snprintf(status->obstacle, sizeof status->obstacle, "%s (%s): %s: %s",
+                     obstacles[i].advice, text_or_empty(container, "image"), reason,
+                     text_or_empty(container, "state.waiting.message"));
+
+    const json_t *unscheduled = condition(object, "PodScheduled", "False");
+    status->is_unschedulable = text_equal(json_text_at(unscheduled, "reason"), "Unschedulable");
+    if (status->is_unschedulable)
+        snprintf(status->obstacle, sizeof status->obstacle,
+                 "the pod is unschedulable; lower its limits, check kubernetes.architecture and "
+                 "the pod template, or wait for an autoscaler with "
+                 "kubernetes.unschedulable_seconds: %s",
+                 text_or_empty(unscheduled, "message"));
+}
+
+struct pod_status pod_parse_status(const json_t *object)
+{
+    const json_t *container =
+        item_with(json_at(object, "status.containerStatuses"), "name", CONTAINER_NAME);
+    const char *phase = json_text_at(object, "status.phase");
+    struct pod_status status = {
+        .is_running = json_at(container, "state.running") && json_at(object, "status.podIP"),
+        .is_deleted = json_text_at(object, "metadata.deletionTimestamp") != NULL,
+        .is_finished = text_equal(phase, "Succeeded") || text_equal(phase, "Failed"),
+        .created_at_ms = time_at(object, "metadata.creationTimestamp"),
+        .running_since_ms = time_at(container, "state.running.startedAt"),
+        .start_by_ms = time_at(object, "metadata.annotations." ANNOTATION_START_BY),
+    };
+    status.has_started = status.is_running || json_at(container, "state.terminated") ||
+                         json_at(container, "lastState.terminated");
+    text_copy(status.address, sizeof status.address, text_or_empty(object, "status.podIP"));
+    status.ending = read_ending(object, container, &status);
+    read_crash(container, &status);
+    read_obstacle(object, container, &status);
+    return status;
+}
+
+bool files_fit_in_memory(const struct limits *limits)
+{
+    return limits->memory_mb > MEMORY_KEPT_FREE_MB &&
+           limits->disk_mb <= limits->memory_mb - MEMORY_KEPT_FREE_MB;
+}
+
+int pod_parse(const json_t *object, struct pod *out)
+{
+    enum stage stage = 0;
+    const char *stage_name = json_text_at(object, "metadata.labels." LABEL_STAGE);
+    while (stage < STAGE_COUNT && !text_equal(stage_names[stage], stage_name))
+        stage++;
+    struct record record;
+    if (stage == STAGE_COUNT || parse_record(object, &record) < 0)
+        return -EINVAL;
+
+    *out = (struct pod){ record, stage, "", version_of(object), pod_parse_status(object) };
+    text_copy(out->blueprint, sizeof out->blueprint,
+              text_or_empty(object, "metadata.labels." LABEL_BLUEPRINT));
+    out->record.enforced = (struct enforced){ .memory = true, .cpus = true };
+    out->record.enforced.disk = !record.shape.root && files_fit_in_memory(&record.shape.limits);
+    out->record.status = out->status.ending.cause  ? SANDBOX_ENDED
+                         : out->status.has_started ? SANDBOX_RUNNING
+                                                   : SANDBOX_STARTING;
+    return 0;
+}
+
+struct pod pod_copy(const struct pod *pod)
+{
+    struct pod copy = *pod;
+    copy.record = record_copy(&pod->record);
+    return copy;
+}
+
+void pod_clear(struct pod *pod)
+{
+    record_clear(&pod->record);
+}

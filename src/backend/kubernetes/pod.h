@@ -1,0 +1,67 @@
+/* What a pod of ours says: the record in its metadata, and the fate of its guest in its status.
+ *
+ * These names and the record's layout are read by other versions of this program. */
+#pragma once
+
+#include "backend/backend.h"
+
+#include <jansson.h>
+
+#define LABEL_PREFIX "sandboxed/"
+#define LABEL_INSTANCE LABEL_PREFIX "instance"
+#define LABEL_ROLE                                                                                 \
+    LABEL_PREFIX "role" /* sandbox, probe, guest, policy, key; server, in the chart. */
+#define LABEL_STAGE LABEL_PREFIX "stage"
+#define LABEL_ID LABEL_PREFIX "id"
+#define LABEL_GUEST LABEL_PREFIX "guest"         /* The ConfigMap that it mounts. */
+#define LABEL_BLUEPRINT LABEL_PREFIX "blueprint" /* A digest of the settings that shaped it. */
+#define ANNOTATION_RECORD LABEL_PREFIX "record"
+#define ANNOTATION_START_BY                                                                        \
+    LABEL_PREFIX "start-by" /* Still pending then, it is anyone's to sweep. */
+
+#define CONTAINER_NAME "sandbox"
+#define BLUEPRINT_ID_SIZE 17
+
+enum stage { STAGE_WARMING, STAGE_OFFERED, STAGE_CLAIMED, STAGE_PROBE, STAGE_COUNT };
+
+extern const char *const stage_names[STAGE_COUNT];
+
+struct pod_status {
+    bool is_running;  /* The guest can be dialled now. */
+    bool has_started; /* It has run at some time. */
+    bool is_deleted;
+    bool is_finished;
+    bool is_unschedulable; /* The obstacle may pass, once a node is added. */
+    char address[46];
+    char obstacle[640]; /* Why it cannot start, and the fix. */
+
+    struct ending ending; /* For good. */
+    struct ending crash;  /* The latest of the container's, which is then started again. */
+    int64_t crash_count;
+
+    int64_t created_at_ms;
+    int64_t running_since_ms;
+    int64_t start_by_ms;
+};
+
+struct pod {
+    struct record record; /* Its handle is the pod's name. */
+    enum stage stage;
+    char blueprint[BLUEPRINT_ID_SIZE];
+    uint64_t version;
+    struct pod_status status;
+};
+
+/* Gives -EINVAL for a pod whose record this version cannot read. */
+int pod_parse(const json_t *object, struct pod *out);
+struct pod_status pod_parse_status(const json_t *object);
+
+/* The value of ANNOTATION_RECORD. */
+json_t *pod_encode_record(const struct record *record);
+
+/* Files that fit in memory are kept there, where their limit holds; otherwise it evicts the pod. */
+bool files_fit_in_memory(const struct limits *limits);
+
+struct pod pod_copy(const struct pod *pod);
+void pod_clear(struct pod *pod);
+#define scoped_pod scoped_value(pod_clear)

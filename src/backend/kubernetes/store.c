@@ -1,0 +1,317 @@
+#include "backend/kubernetes/store.h"
+
+#include "base/alloc.h"
+#include "base/text.h"
+#include "support/json.h"
+#include "support/log.h"
+#include "support/metrics.h"
+
+#include <inttypes.h>
+
+#define REMEMBER_MS 120000
+#define CRASH_IS_NEWS_MS 10000
+#define FIRST_INSPECTION_MS 4000
+#define MIN_WATCH_PAUSE_MS 100
+#define MAX_WATCH_PAUSE_MS 3000
+
+struct watch {
+    struct store *store;
+    char *namespace; /* NULL for all. */
+    uint64_t version;
+    pthread_t thread;
+    bool has_thread;
+};
+
+struct listing {
+    struct store *store;
+    struct strings names;
+};
+
+static struct metric relists = { METRIC_COUNTER, "sandboxed_kubernetes_relists_total",
+                                 "Watches that were too far behind to resume (410 Gone)." };
+
+struct entry *store_by_name(struct store *store, const char *name)
+{
+    struct entry *entry;
+    HASH_FIND(by_name, store->entries, name, strlen(name), entry);
+    return entry;
+}
+
+struct entry *store_by_id(struct store *store, const char *id)
+{
+    struct entry *entry;
+    HASH_FIND(by_id, store->claimed, id, strlen(id), entry);
+    return entry;
+}
+
+bool entry_is_alive(const struct entry *entry)
+{
+    return entry && !entry->is_doomed && !entry->pod.status.ending.cause;
+}
+
+void entry_end(struct entry *entry, struct ending ending)
+{
+    if (!entry->pod.status.ending.cause)
+        entry->pod.status.ending = ending;
+    entry->pod.record.status = SANDBOX_ENDED;
+}
+
+static void mark_gone(struct store *store, struct entry *entry)
+{
+    if (!entry || entry->is_gone)
+        return;
+    entry_end(entry, (struct ending){ ENDING_LOST, "its pod was deleted" });
+    entry->is_gone = entry->pod.status.is_deleted = true;
+    entry->forget_at = deadline_in_ms(REMEMBER_MS);
+    pthread_cond_broadcast(&store->changed);
+}
+
+static void unlink_id(struct store *store, struct entry *entry)
+{
+    if (store_by_id(store, entry->pod.record.id) == entry)
+        HASH_DELETE(by_id, store->claimed, entry);
+}
+
+static void replace_pod(struct store *store, struct entry *entry, struct pod *pod)
+{
+    struct ending earlier = entry->pod.status.ending;
+    if (entry->pod.version && pod->status.crash_count > entry->pod.status.crash_count)
+        entry->crash_is_news = deadline_in_ms(CRASH_IS_NEWS_MS);
+    if (pod->stage != entry->pod.stage && pod->stage == STAGE_CLAIMED)
+        entry->is_doomed = false; /* It was doomed as a warm one, and another replica has it now. */
+
+    unlink_id(store, entry);
+    pod_clear(&entry->pod);
+    entry->pod = EXCHANGE(*pod, (struct pod){ 0 });
+    if (earlier.cause) {
+        entry->pod.status.ending = earlier;
+        entry->pod.record.status = SANDBOX_ENDED;
+    }
+    const char *id = entry->pod.record.id;
+    if (*id && !store_by_id(store, id))
+        HASH_ADD_KEYPTR(by_id, store->claimed, id, strlen(id), entry);
+}
+
+static void put(struct store *store, const json_t *object, bool is_gone)
+{
+    scoped_pod struct pod pod = { 0 };
+    if (pod_parse(object, &pod) < 0)
+        return;
+
+    LOCK_SCOPE(&store->lock);
+    struct entry *entry = store_by_name(store, pod.record.handle);
+    if (!entry) {
+        entry = NEW(struct entry);
+        entry->next_inspection = deadline_in_ms(FIRST_INSPECTION_MS);
+        replace_pod(store, entry, &pod);
+        const char *name = entry->pod.record.handle;
+        HASH_ADD_KEYPTR(by_name, store->entries, name, strlen(name), entry);
+    } else if (!entry->is_gone && pod.version > entry->pod.version) {
+        replace_pod(store, entry, &pod);
+    }
+    if (is_gone)
+        mark_gone(store, entry);
+    pthread_cond_broadcast(&store->changed);
+}
+
+static void forget(struct store *store, struct entry *entry)
+{
+    unlink_id(store, entry);
+    HASH_DELETE(by_name, store->entries, entry);
+    pod_clear(&entry->pod);
+    free(entry->diagnosis);
+    free(entry);
+}
+
+void store_forget_old(struct store *store)
+{
+    struct entry *entry, *next;
+    HASH_ITER(by_name, store->entries, entry, next)
+        if (entry->is_gone && deadline_passed(entry->forget_at))
+            forget(store, entry);
+}
+
+int store_call(struct store *store, const struct call *call, struct error *err)
+{
+    scoped_json json_t *reply = NULL;
+    bool is_deletion = call->verb == VERB_DELETE;
+    int result = client_call(store->client, call, is_deletion ? NULL : &reply, err);
+    if (reply)
+        put(store, reply, false);
+    if (result == -ENOENT || (result == 0 && is_deletion)) {
+        LOCK_SCOPE(&store->lock);
+        mark_gone(store, store_by_name(store, call->name));
+    }
+    return result;
+}
+
+int store_read_pod(struct store *store, const struct record *record, struct error *err)
+{
+    struct call get = { VERB_GET, RESOURCE_PODS, record->shape.namespace, record->handle };
+    return store_call(store, &get, err);
+}
+
+static int on_listed(const json_t *object, void *context, UNUSED struct error *err)
+{
+    struct listing *listing = context;
+    put(listing->store, object, false);
+    if (json_text_at(object, "metadata.name"))
+        strings_add(&listing->names, json_text_at(object, "metadata.name"));
+    return 0;
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+/* A pod that the list lacks is gone, unless it was made after the list was. */
+static void drop_unlisted(struct store *store, const char *namespace, struct strings *names,
+                          uint64_t version)
+{
+    strings_add(names, ""); /* The array must exist. */
+    qsort(names->items, names->count, sizeof *names->items, compare_names);
+    LOCK_SCOPE(&store->lock);
+    FOR_EACH_ENTRY(entry, store)
+    {
+        const char *name = entry->pod.record.handle;
+        if ((!namespace || text_equal(namespace, entry->pod.record.shape.namespace)) &&
+            entry->pod.version <= version &&
+            !bsearch(&name, names->items, names->count, sizeof *names->items, compare_names))
+            mark_gone(store, entry);
+    }
+}
+
+static int read_namespace(struct store *store, const char *namespace, uint64_t *version,
+                          struct error *err)
+{
+    struct call list = { VERB_LIST, RESOURCE_PODS, namespace, .labels = store->selector };
+    struct listing listing = { store };
+    uint64_t listed_at = 0;
+    int result = client_list(store->client, &list, on_listed, &listing, &listed_at, err);
+    if (result == 0)
+        drop_unlisted(store, namespace, &listing.names, listed_at);
+    if (result == 0 && version)
+        *version = listed_at;
+    strings_clear(&listing.names);
+    return result;
+}
+
+const char *store_namespace(const struct store *store, size_t watch)
+{
+    return store->watches[watch].namespace;
+}
+
+int store_read_all(struct store *store, struct error *err)
+{
+    for (size_t i = 0; i < store->watch_count; i++)
+        TRY(read_namespace(store, store->watches[i].namespace, NULL, err));
+    return 0;
+}
+
+int store_read_id(struct store *store, const char *id, struct error *err)
+{
+    scoped_free char *selector = xformat("%s," LABEL_ID "=%s", store->selector, id);
+    struct listing listing = { store };
+    int result = 0;
+    for (size_t i = 0; i < store->watch_count && result == 0 && !listing.names.count; i++) {
+        struct call list = { VERB_LIST, RESOURCE_PODS, store->watches[i].namespace,
+                             .labels = selector };
+        result = client_list(store->client, &list, on_listed, &listing, NULL, err);
+    }
+    strings_clear(&listing.names);
+    return result;
+}
+
+static int on_event(const json_t *event, void *context, struct error *err)
+{
+    struct watch *watch = context;
+    const char *type = json_text_at(event, "type");
+    const json_t *object = json_at(event, "object");
+    if (text_equal(type, "ERROR")) {
+        error_record(err, ERROR_BACKEND_UNAVAILABLE, 0, "the watch ended: %.*s",
+                     (int)json_string_length(json_at(object, "message")),
+                     json_bytes(json_at(object, "message")).data);
+        return json_integer_value(json_at(object, "code")) == 410 ? -ESTALE : -EPROTO;
+    }
+    if (!text_equal(type, "BOOKMARK"))
+        put(watch->store, object, text_equal(type, "DELETED"));
+    watch->version = MAX(watch->version, version_of(object));
+    return 0;
+}
+
+static int watch_once(struct watch *watch, struct error *err)
+{
+    struct store *store = watch->store;
+    if (!watch->version)
+        TRY(read_namespace(store, watch->namespace, &watch->version, err));
+
+    scoped_free char *query =
+        xformat("allowWatchBookmarks=true&resourceVersion=%" PRIu64, watch->version);
+    struct call call = { VERB_WATCH, RESOURCE_PODS, watch->namespace, .labels = store->selector,
+                         .query = query };
+    int result = client_watch(store->client, &call, on_event, watch, err);
+    if (result != -ESTALE)
+        return result;
+    metric_add(&relists, 1, NO_LABELS);
+    watch->version = 0;
+    return 0;
+}
+
+static void *keep_watch(void *argument)
+{
+    struct watch *watch = argument;
+    int64_t pause_ms = MIN_WATCH_PAUSE_MS;
+    do {
+        struct error err;
+        struct deadline healthy_from = deadline_in_ms(MAX_WATCH_PAUSE_MS);
+        bool has_failed = watch_once(watch, &err) < 0;
+        if (!has_failed || deadline_passed(healthy_from))
+            pause_ms = MIN_WATCH_PAUSE_MS;
+        if (has_failed && pause_ms == MIN_WATCH_PAUSE_MS)
+            log_warning("lost the watch on pods", LOG_TEXT("namespace", watch->namespace),
+                        LOG_TEXT("error", err.message));
+        if (has_failed)
+            pause_ms = MIN(2 * pause_ms, MAX_WATCH_PAUSE_MS);
+    } while (client_pause(watch->store->client, pause_ms));
+    return NULL;
+}
+
+int store_open(struct client *client, const char *instance, const struct strings *namespaces,
+               struct store **out, struct error *err)
+{
+    struct store *store = *out = NEW(struct store);
+    store->client = client;
+    store->selector = xformat(LABEL_INSTANCE "=%s", instance);
+    pthread_mutex_init(&store->lock, NULL);
+    condition_init(&store->changed);
+
+    bool is_everywhere = strings_contain(namespaces, ALL_NAMESPACES);
+    store->watch_count = is_everywhere ? 1 : namespaces->count;
+    store->watches = xcalloc(store->watch_count, sizeof *store->watches);
+    for (size_t i = 0; i < store->watch_count; i++) {
+        struct watch *watch = &store->watches[i];
+        *watch = (struct watch){ store, is_everywhere ? NULL : xstrdup(namespaces->items[i]) };
+        TRY(read_namespace(store, watch->namespace, &watch->version, err));
+        TRY(thread_start(&watch->thread, keep_watch, watch, err));
+        watch->has_thread = true;
+    }
+    return 0;
+}
+
+void store_close(struct store *store)
+{
+    for (size_t i = 0; i < store->watch_count; i++) {
+        if (store->watches[i].has_thread)
+            pthread_join(store->watches[i].thread, NULL);
+        free(store->watches[i].namespace);
+    }
+    struct entry *entry, *next;
+    HASH_ITER(by_name, store->entries, entry, next)
+        forget(store, entry);
+    pthread_cond_destroy(&store->changed);
+    pthread_mutex_destroy(&store->lock);
+    free(store->watches);
+    free(store->selector);
+    free(store);
+}
