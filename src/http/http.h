@@ -16,11 +16,11 @@
 struct http_request;
 
 const char *http_method(const struct http_request *request);
-const char *http_path(const struct http_request *request); /* Decoded, without the query. */
+const char *http_path(const struct http_request *request); /* Still escaped; no query. */
 const char *http_peer(const struct http_request *request); /* An address, or "unix". */
 
-/* The first value, or NULL. Header names ignore case. Query values are decoded, and like the path
- * they hold no NUL, but may be invalid UTF-8. */
+/* The first value, or NULL. Header names ignore case. Query values are decoded, and hold no NUL,
+ * but may be invalid UTF-8. */
 const char *http_header(const struct http_request *request, const char *name);
 const char *http_query(const struct http_request *request, const char *name);
 
@@ -46,7 +46,7 @@ void http_respond_buffer(struct http_request *request, int status, const char *t
 /* Answers piece by piece. The head, and then each piece, is sent at once; a write waits for a slow
  * client and fails with -EPIPE or -ETIMEDOUT once it is gone or stuck. Without http_stream_end the
  * client sees a broken transfer, never a short one that looks whole. A streamed response is the
- * last on its connection. */
+ * last on its connection, unless `size` is so small that it is held back and sent whole. */
 int http_stream_begin(struct http_request *request, int status, const char *type, int64_t size);
 int http_stream_write(struct http_request *request, struct slice bytes);
 int http_stream_end(struct http_request *request);

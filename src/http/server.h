@@ -1,7 +1,8 @@
 /* The listener: libmicrohttpd, with a thread for each connection.
  *
- * A connection is protected only while it carries a request that the application has vouched for.
- * When there is no room, the unprotected connection that has waited longest makes way. */
+ * A connection is protected only while a request that the application has vouched for is being
+ * handled. When there is no room, an unprotected one makes way, so neither strangers nor clients
+ * that trickle can keep others out. */
 #pragma once
 
 #include "http/http.h"
@@ -46,5 +47,5 @@ void http_server_stop(struct http_server *server);
 /* Whether only this machine could reach a listener on the address. */
 bool http_address_is_local(const char *address);
 
-/* Keeps the request's connection from being evicted, until the request ends. */
-void http_protect(struct http_request *request);
+/* Says, in `admit`, that the request has good credentials. */
+void http_vouch(struct http_request *request);

@@ -1,0 +1,182 @@
+/* The life of a request: the library calls once for the head, once for each piece of the body, and
+ * once more when it is ready for a response. */
+#include "http/exchange.h"
+
+#include "base/alloc.h"
+#include "base/text.h"
+#include "http/request.h"
+
+/* A gathered body must bring this much in each period of the client timeout. */
+#define LEAST_PROGRESS ((size_t)16 << 10)
+
+static struct http_request *request_new(const struct http_application *application,
+                                        struct MHD_Connection *library)
+{
+    struct http_request *request = NEW(struct http_request);
+
+    request->application = application;
+    request->library = library;
+    request->connection =
+        MHD_get_connection_info(library, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+    request->small_body = BUFFER((size_t)SMALL_BODY_SIZE);
+    pthread_mutex_init(&request->upload.lock, NULL);
+    pthread_cond_init(&request->upload.turn, NULL);
+    direct_init(request);
+    return request;
+}
+
+static void request_free(struct http_request *request)
+{
+    pthread_cond_destroy(&request->upload.turn);
+    pthread_mutex_destroy(&request->upload.lock);
+    strings_clear(&request->query);
+    strings_clear(&request->headers);
+    buffer_clear(&request->small_body);
+    buffer_clear(&request->reply);
+    free(request);
+}
+
+static void protect(struct http_request *request)
+{
+    if (request->vouched)
+        connection_set_standing(request->connection, STANDING_PROTECTED);
+}
+
+static void await_client(struct http_request *request)
+{
+    struct connection *connection = request->connection;
+
+    request->recent_bytes = 0;
+    connection_set_standing(connection, connection->vouched ? STANDING_KNOWN : STANDING_STRANGER);
+}
+
+static void release(struct http_request *request)
+{
+    if (!request->application)
+        return;
+    upload_finish(request);
+    MOVE(request->application)->release(request->state);
+    await_client(request);
+}
+
+/* The library would count the time that a handler took as the client's. */
+static void restart_library_timeout(struct http_request *request)
+{
+    unsigned seconds = (unsigned)((request->connection->set->timeout_ms + 999) / 1000);
+
+    MHD_set_connection_option(request->library, MHD_CONNECTION_OPTION_TIMEOUT, 0U);
+    MHD_set_connection_option(request->library, MHD_CONNECTION_OPTION_TIMEOUT, seconds);
+}
+
+static enum MHD_Result answer_and_close(struct http_request *request)
+{
+    if (request->reply_is_whole)
+        direct_send_reply(request);
+    release(request);
+    direct_linger(request);
+    return MHD_NO;
+}
+
+static enum MHD_Result answer(struct http_request *request)
+{
+    if (!request->reply_is_whole)
+        return answer_and_close(request);
+
+    /* The request outlives the response, and frees the bytes. */
+    struct MHD_Response *response = MHD_create_response_from_buffer(
+        request->reply.size, request->reply.data, MHD_RESPMEM_PERSISTENT);
+    if (!response)
+        return MHD_NO;
+    for (size_t i = 0; i < request->headers.count; i += 2)
+        MHD_add_response_header(response, request->headers.items[i], request->headers.items[i + 1]);
+
+    restart_library_timeout(request);
+    enum MHD_Result result =
+        MHD_queue_response(request->library, (unsigned)request->status, response);
+    MHD_destroy_response(response);
+    return result;
+}
+
+static enum MHD_Result on_head(struct http_request *request)
+{
+    const struct http_application *application = request->application;
+    const char *fault = request_read_head(request);
+
+    request->plan = application->admit(application->context, request, fault, &request->state);
+    if (fault || (request->plan == HTTP_ANSWERED && request->body_size != 0))
+        return answer_and_close(request);
+    if (request->vouched && request->body_size != 0)
+        await_client(request);
+    return MHD_YES;
+}
+
+static enum MHD_Result stream_piece(struct http_request *request, struct slice piece)
+{
+    if (request->upload.handler == HANDLER_NOT_STARTED)
+        protect(request);
+    request->upload.piece = piece;
+    upload_resume(request);
+    if (request->upload.handler == HANDLER_RETURNED)
+        return answer_and_close(request);
+    restart_library_timeout(request);
+    return MHD_YES;
+}
+
+static enum MHD_Result on_piece(struct http_request *request, struct slice piece)
+{
+    if (request->plan == HTTP_GATHER_BODY)
+        request->application->gather(request->state, piece);
+    else if (request->body_size == HTTP_UNKNOWN_SIZE || request->body_size > SMALL_BODY_SIZE)
+        return stream_piece(request, piece);
+    else if (buffer_append(&request->small_body, piece.data, piece.size) < 0)
+        return MHD_NO;
+
+    if (request->status != 0)
+        return answer_and_close(request);
+    request->recent_bytes += piece.size;
+    if (request->recent_bytes >= LEAST_PROGRESS)
+        await_client(request);
+    return MHD_YES;
+}
+
+static enum MHD_Result on_end(struct http_request *request)
+{
+    request->upload.progress = BODY_COMPLETE;
+    if (request->upload.handler == HANDLER_WAITS) {
+        upload_resume(request);
+    } else if (request->plan != HTTP_ANSWERED) {
+        protect(request);
+        request->upload.piece = buffer_slice(&request->small_body);
+        request->application->handle(request->state);
+    }
+    return answer(request);
+}
+
+enum MHD_Result exchange_advance(void *application, struct MHD_Connection *library,
+                                 const char *path, const char *method, const char *version,
+                                 const char *body, size_t *body_size, void **slot)
+{
+    struct http_request *request = *slot;
+
+    if (!request) {
+        *slot = request = request_new(application, library);
+        request->method = method;
+        request->path = path;
+        request->is_http_1_0 = text_equal(version, MHD_HTTP_VERSION_1_0);
+        return on_head(request);
+    }
+    if (*body_size > 0)
+        return on_piece(request, (struct slice){ body, EXCHANGE(*body_size, 0) });
+    return on_end(request);
+}
+
+void exchange_end(UNUSED void *unused, UNUSED struct MHD_Connection *library, void **slot,
+                  UNUSED enum MHD_RequestTerminationCode reason)
+{
+    struct http_request *request = MOVE(*slot);
+
+    if (!request)
+        return;
+    release(request);
+    request_free(request);
+}
