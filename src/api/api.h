@@ -27,13 +27,18 @@ struct front_use {
     const void *settings;
 };
 
+/* Refuses settings that are unsafe or incomplete, before anything is started for them. */
+int api_check_settings(const struct api_settings *settings, struct error *err);
+
 /* Starts to listen. The settings and the core must outlive the service. */
 int api_start(const struct api_settings *settings, struct core *core,
               const struct front_use *fronts, struct api **out, struct error *err);
 
 const char *api_url(const struct api *api);
 
-/* Reads the keys file again if it has changed. Call it about once a second. */
+#define API_REFRESH_MS 250
+
+/* Reads the keys file again if it has changed. Call it every API_REFRESH_MS. */
 void api_refresh(struct api *api);
 
 /* Refuses new work from now on, and says whether the running requests have ended. */

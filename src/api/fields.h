@@ -15,6 +15,8 @@ enum field_type {
     FIELD_NUMBER,  /* double, within min and max */
     FIELD_LIST,    /* struct strings, owned; numbers and booleans become text */
     FIELD_MAP,     /* struct strings of KEY=VALUE, owned; likewise */
+    FIELD_AMOUNT,  /* struct amount, for the core to check */
+    FIELD_PAIRS,   /* struct pairs; numbers and booleans are turned to text in the object itself */
     FIELD_JSON,    /* json_t *, borrowed; of any type */
 };
 
@@ -33,8 +35,8 @@ struct field_group {
     void *values;
 };
 
-/* A NULL object is an empty one. `prefix` goes before names in messages: "limits.", or "". Lists
- * and maps are the caller's to clear, after a failure too. */
+/* A NULL object is an empty one. `prefix` goes before names in messages: "limits.", or "". Lists,
+ * maps and pairs are the caller's to clear, after a failure too. */
 int fields_read(const json_t *object, const char *prefix, const struct field *table, void *values,
                 struct error *err);
 

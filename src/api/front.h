@@ -2,6 +2,7 @@
  * router applies the guards, the keys and the tenants' shares before any handler runs. */
 #pragma once
 
+#include "core/caller.h"
 #include "http/http.h"
 
 #include <jansson.h>
@@ -9,8 +10,6 @@
 #define API_MAX_BODY_SIZE ((size_t)32 << 20)
 
 struct api;
-struct core;
-struct tenant;
 
 /* One request on its way through a front. All of it is borrowed until the handler returns. */
 struct api_request {
@@ -19,6 +18,7 @@ struct api_request {
     struct core *core;
     void *front;                 /* What the front's `open` made. */
     const struct tenant *tenant; /* NULL under AUTH_NONE. */
+    struct caller caller;        /* That tenant; cancelled when the client leaves. */
     const char *id;              /* As in the log and in X-Request-Id. */
     struct slice body;           /* Under BODY_BYTES. */
     json_t *json;                /* Under BODY_JSON: an object, empty for an empty body. */
@@ -85,8 +85,14 @@ int api_act_as(struct api_request *request, const char *tenant_name, struct erro
  * only listen, and would never end by themselves. */
 void api_mark_endless(struct api_request *request);
 
+/* Whether the server is shutting down, and waits only for the running requests. */
+bool api_is_draining(const struct api *api);
+
 /* Parses a body leniently, and counts the tree against the tenant's share of memory. */
 int api_parse_json(struct api_request *request, struct slice text, json_t **out, struct error *err);
 
 /* Responds, and takes over the reference to `body`. Gives 0, for a handler to return. */
 int api_respond_json(struct api_request *request, int status, json_t *body);
+
+/* {success: false, code, error} */
+json_t *api_error_json(const struct error *err);

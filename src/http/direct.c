@@ -121,7 +121,7 @@ int http_stream_begin(struct http_request *request, int status, const char *type
     if (type)
         http_add_header(request, "Content-Type", type);
     request->status = status;
-    if (size == HTTP_UNKNOWN_SIZE || size > SMALL_BODY_SIZE)
+    if (size <= 0 || size > SMALL_BODY_SIZE)
         return begin_last_response(request, size);
 
     request->unsent = size;

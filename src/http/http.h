@@ -46,7 +46,8 @@ void http_respond_buffer(struct http_request *request, int status, const char *t
 /* Answers piece by piece. The head, and then each piece, is sent at once; a write waits for a slow
  * client and fails with -EPIPE or -ETIMEDOUT once it is gone or stuck. Without http_stream_end the
  * client sees a broken transfer, never a short one that looks whole. A streamed response is the
- * last on its connection, unless `size` is so small that it is held back and sent whole. */
+ * last on its connection, unless `size` is from 1 byte to 64 KiB: that is held back, and sent whole
+ * when the handler returns. */
 int http_stream_begin(struct http_request *request, int status, const char *type, int64_t size);
 int http_stream_write(struct http_request *request, struct slice bytes);
 int http_stream_end(struct http_request *request);

@@ -1,0 +1,159 @@
+#include "api/api.h"
+
+#include "api/router.h"
+#include "base/alloc.h"
+#include "base/text.h"
+#include "support/log.h"
+
+#include <sys/resource.h>
+#include <unistd.h>
+
+#define AT(member) offsetof(struct api_settings, member)
+
+/* The client's, the guest's, and as many again for idle guests and the backend. */
+#define DESCRIPTORS_PER_CONNECTION 4
+
+const struct setting api_settings_table[] = {
+    { "listen", SETTING_TEXT, AT(listen), "127.0.0.1" },
+    { "port", SETTING_INTEGER, AT(port), "8080", 0, 65535 },
+    { "api_key", SETTING_TEXT, AT(api_key) },
+    { "keys_file", SETTING_TEXT, AT(keys_file) },
+    { "tls.certificate", SETTING_TEXT, AT(tls_certificate) },
+    { "tls.key", SETTING_TEXT, AT(tls_key) },
+    { "http.allowed_origins", SETTING_LIST, AT(allowed_origins) },
+    { "http.allowed_hosts", SETTING_LIST, AT(allowed_hosts) },
+    { "http.max_connections", SETTING_INTEGER, AT(max_connections), "4096", 8, 1e6 },
+    { "http.body_memory_mb", SETTING_INTEGER, AT(body_memory_mb), "0", 0, 1e6 },
+    { "http.client_timeout_seconds", SETTING_NUMBER, AT(client_timeout_seconds), "60", 1, 86400 },
+    { "drain_seconds", SETTING_NUMBER, AT(drain_seconds), "25", 0, 86400 },
+    { 0 },
+};
+
+DEFINE_SCOPED(struct api *, api_stop)
+
+int api_check_settings(const struct api_settings *settings, struct error *err)
+{
+    if (!settings->listen)
+        return error_fail(err, ERROR_INVALID_REQUEST, "\"listen\" needs an address or unix:PATH");
+    if (settings->api_key && slice_trim(slice_of(settings->api_key)).size == 0)
+        return error_fail(err, ERROR_INVALID_REQUEST, "the API key is only white space");
+    if (!settings->tls_certificate != !settings->tls_key)
+        return error_fail(err, ERROR_INVALID_REQUEST, "TLS needs both tls.certificate and tls.key");
+    if (!settings->api_key && !settings->keys_file && !http_address_is_local(settings->listen))
+        return error_fail(err, ERROR_FORBIDDEN,
+                          "\"%s\" is not a loopback address, and anyone who reached it could run "
+                          "code; set SANDBOXED_API_KEY, or name a keys file with --keys-file",
+                          settings->listen);
+    return 0;
+}
+
+static size_t connection_limit(const struct api_settings *settings)
+{
+    size_t wanted = (size_t)settings->max_connections;
+    struct rlimit files;
+
+    if (getrlimit(RLIMIT_NOFILE, &files) < 0 ||
+        files.rlim_cur / DESCRIPTORS_PER_CONNECTION >= wanted)
+        return wanted;
+
+    size_t possible = files.rlim_cur / DESCRIPTORS_PER_CONNECTION;
+    log_info("the limit on open files allows fewer connections than http.max_connections",
+             LOG_NUMBER("connections", possible));
+    return possible;
+}
+
+static size_t body_memory(const struct api_settings *settings)
+{
+    if (settings->body_memory_mb > 0)
+        return (size_t)settings->body_memory_mb << 20;
+
+    size_t machine = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
+    return MIN(MAX(machine / 8, (size_t)256 << 20), (size_t)1024 << 20);
+}
+
+static int open_fronts(struct api *api, const struct front_use *uses, struct error *err)
+{
+    size_t count = 0;
+
+    while (uses[count].front)
+        count++;
+    api->fronts = xcalloc(count + 1, sizeof *api->fronts);
+
+    for (size_t i = 0; i < count; i++) {
+        const struct front *front = uses[i].front;
+        if (front->open)
+            TRY(front->open(api->core, uses[i].settings, &api->fronts[i].state, err));
+        api->fronts[i].front = front;
+    }
+    return 0;
+}
+
+int api_start(const struct api_settings *settings, struct core *core,
+              const struct front_use *fronts, struct api **out, struct error *err)
+{
+    TRY(api_check_settings(settings, err));
+
+    const struct http_options options = {
+        .address = settings->listen,
+        .port = (int)settings->port,
+        .tls_certificate = settings->tls_certificate,
+        .tls_key = settings->tls_key,
+        .max_connections = connection_limit(settings),
+        .client_timeout_ms = (int64_t)(settings->client_timeout_seconds * 1000),
+    };
+
+    /* Some connections are kept free of work, so that there is always one to refuse a request on. */
+    const size_t totals[RESOURCE_COUNT] = {
+        [RESOURCE_REQUESTS] = options.max_connections - options.max_connections / 4,
+        [RESOURCE_BODY_BYTES] = body_memory(settings),
+    };
+
+    /* No browser reaches a Unix socket, and any other address needs a key that no page has. */
+    bool checks_host =
+        !text_starts_with(settings->listen, "unix:") && http_address_is_local(settings->listen);
+
+    scoped(api_stop) struct api *api = NEW(struct api);
+    api->core = core;
+    api->guard = (struct guard){ &settings->allowed_origins,
+                                 checks_host ? &settings->allowed_hosts : NULL, settings->listen };
+    TRY(gate_open(settings->api_key, settings->keys_file, totals, &api->gate, err));
+    TRY(open_fronts(api, fronts, err));
+
+    const struct http_application application = router_application(api);
+    TRY(http_server_start(&options, &application, &api->server, err));
+    *out = MOVE(api);
+    return 0;
+}
+
+const char *api_url(const struct api *api)
+{
+    return http_server_url(api->server);
+}
+
+void api_refresh(struct api *api)
+{
+    gate_refresh(api->gate);
+}
+
+bool api_drain(struct api *api)
+{
+    return gate_drain(api->gate);
+}
+
+bool api_is_draining(const struct api *api)
+{
+    return gate_is_draining(api->gate);
+}
+
+void api_stop(struct api *api)
+{
+    if (api->server)
+        http_server_stop(api->server);
+    for (struct open_front *open = api->fronts; open && open->front; open++)
+        if (open->front->close)
+            open->front->close(open->state);
+    if (api->gate)
+        gate_close(api->gate);
+    free(api->fronts);
+    free(api);
+}

@@ -1,0 +1,51 @@
+/* Who may come in, and how much of the server each tenant may hold. Any thread may call.
+ *
+ * Half of each resource is divided equally among the tenants, and nothing that the others do can
+ * take that part from one. The other half goes to whoever asks first. */
+#pragma once
+
+#include "api/keyring.h"
+#include "http/http.h"
+
+enum resource { RESOURCE_REQUESTS, RESOURCE_BODY_BYTES, RESOURCE_COUNT };
+
+/* One request's standing. All zeroes, but for `http`, has not entered. */
+struct pass {
+    struct http_request *http;
+    const struct tenant *tenant;
+
+    char sha256[DIGEST_HEX_SIZE]; /* Empty where the request came in without a key. */
+    struct keyring *ring;         /* Keeps the tenant alive. */
+    struct account *account;
+    size_t held[RESOURCE_COUNT];
+    bool is_endless;
+    struct pass *prev, *next;
+};
+
+struct gate;
+
+/* With neither a key nor a file, everyone is the default tenant. */
+int gate_open(const char *api_key, const char *keys_file, const size_t totals[RESOURCE_COUNT],
+              struct gate **out, struct error *err);
+void gate_close(struct gate *gate);
+
+/* Reads the keys file, and cuts the requests whose keys have gone from it. */
+void gate_refresh(struct gate *gate);
+
+/* `key` may be NULL. gate_leave must follow, whatever the result. */
+int gate_enter(struct gate *gate, struct pass *pass, const char *key, struct error *err);
+int gate_enter_as(struct gate *gate, struct pass *pass, const char *tenant, struct error *err);
+void gate_leave(struct gate *gate, struct pass *pass);
+
+/* Holds more until the request leaves, or fails. */
+int gate_take(struct gate *gate, struct pass *pass, enum resource resource, size_t amount,
+              struct error *err);
+
+/* The same for what is already spent, so that the tenant's next requests are refused instead. */
+void gate_charge(struct gate *gate, struct pass *pass, enum resource resource, size_t amount);
+
+void gate_mark_endless(struct gate *gate, struct pass *pass);
+
+/* Lets no one else in, cuts the endless requests, and says whether all have left. */
+bool gate_drain(struct gate *gate);
+bool gate_is_draining(struct gate *gate);

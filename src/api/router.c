@@ -1,0 +1,355 @@
+#include "api/router.h"
+
+#include "api/lenient.h"
+#include "base/alloc.h"
+#include "base/text.h"
+#include "support/log.h"
+#include "support/metrics.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+
+#define MAX_IGNORED_BODY_SIZE ((size_t)64 << 10)
+#define MAX_ID_LENGTH 64
+#define STATUS_CLIENT_LEFT 499 /* As nginx logs it. */
+
+/* All that the router keeps about a request. */
+struct visit {
+    struct api_request request;
+    struct destination destination;
+    struct pass pass;
+    struct buffer body;
+    size_t received;
+
+    char id[MAX_ID_LENGTH + 1];
+    int64_t began_us;
+    const char *error_code;
+};
+
+static struct metric request_count = {
+    .kind = METRIC_COUNTER,
+    .name = "sandboxed_http_requests_total",
+    .help = "Requests, by route and status.",
+    .label_names = { "method", "route", "status" },
+};
+
+static struct metric request_time = {
+    .kind = METRIC_HISTOGRAM,
+    .name = "sandboxed_http_request_duration_seconds",
+    .help = "From a request's head to the end of its response.",
+    .label_names = { "method", "route" },
+};
+
+static struct visit *visit_of(const struct api_request *request)
+{
+    return CONTAINER_OF(request, struct visit, request);
+}
+
+static const struct front *front_of(const struct visit *visit)
+{
+    static const struct front plain = { 0 };
+    return visit->destination.front ? visit->destination.front->front : &plain;
+}
+
+const char *api_parameter(const struct api_request *request, const char *name)
+{
+    return strings_get(&visit_of(request)->destination.parameters, name);
+}
+
+static void take_tenant(struct visit *visit)
+{
+    visit->request.tenant = visit->request.caller.tenant = visit->pass.tenant;
+    http_vouch(visit->request.http);
+}
+
+int api_act_as(struct api_request *request, const char *tenant_name, struct error *err)
+{
+    TRY(gate_enter_as(request->api->gate, &visit_of(request)->pass, tenant_name, err));
+    take_tenant(visit_of(request));
+    return 0;
+}
+
+void api_mark_endless(struct api_request *request)
+{
+    gate_mark_endless(request->api->gate, &visit_of(request)->pass);
+}
+
+int api_parse_json(struct api_request *request, struct slice text, json_t **out, struct error *err)
+{
+    TRY(gate_take(request->api->gate, &visit_of(request)->pass, RESOURCE_BODY_BYTES,
+                  lenient_cost(text), err));
+    return lenient_parse(text, out, err);
+}
+
+int api_respond_json(struct api_request *request, int status, json_t *body)
+{
+    scoped_buffer struct buffer text = BUFFER(SIZE_MAX);
+
+    json_write(&text, body);
+    json_decref(body);
+    buffer_append_text(&text, "\n");
+    gate_charge(request->api->gate, &visit_of(request)->pass, RESOURCE_BODY_BYTES, text.size);
+    http_respond_buffer(request->http, status, "application/json", &text);
+    return 0;
+}
+
+json_t *api_error_json(const struct error *err)
+{
+    return json_pack("{sb ss so}", "success", false, "code", error_code_name(err->code), "error",
+                     json_from_text(err->message));
+}
+
+static void refuse_with(struct visit *visit, int status, const struct error *err)
+{
+    struct http_request *http = visit->request.http;
+
+    visit->error_code = error_code_name(err->code);
+    if (err->code == ERROR_INTERNAL && http_client_left(http))
+        return;
+    if (err->code == ERROR_INTERNAL)
+        log_error("request failed", LOG_TEXT("error", err->message));
+    if (err->code == ERROR_BACKEND_UNAVAILABLE)
+        log_warning("request refused", LOG_TEXT("error", err->message));
+    if (http_status(http) != 0)
+        return;
+
+    if (status == 429 || status == 503)
+        http_add_header(http, "Retry-After", "1");
+    if (status == 401)
+        http_add_header(http, "WWW-Authenticate", "Bearer");
+    if (front_of(visit)->refuse)
+        front_of(visit)->refuse(&visit->request, status, err);
+    else
+        api_respond_json(&visit->request, status, api_error_json(err));
+}
+
+static void refuse(struct visit *visit, const struct error *err)
+{
+    refuse_with(visit, error_code_status(err->code), err);
+}
+
+static void refuse_unrouted(struct visit *visit)
+{
+    struct http_request *http = visit->request.http;
+    struct error err;
+
+    if (visit->destination.methods.count > 0) {
+        scoped_free char *methods = strings_join(&visit->destination.methods, ", ");
+        http_add_header(http, "Allow", methods);
+        error_record(&err, ERROR_INVALID_REQUEST, 0, "this path takes %s, not %.20s", methods,
+                     http_method(http));
+        refuse_with(visit, 405, &err);
+        return;
+    }
+
+    const char *nearest = routing_suggest(visit->request.api->fronts, http_path(http));
+    if (nearest)
+        error_record(&err, ERROR_NOT_FOUND, 0, "no such route; did you mean %s?", nearest);
+    else
+        error_record(&err, ERROR_NOT_FOUND, 0, "no such route; /openapi.json lists them");
+    refuse(visit, &err);
+}
+
+static const char *presented_key(const struct visit *visit)
+{
+    static const char scheme[] = "Bearer ";
+    const char *own_header = front_of(visit)->key_header;
+    const char *key = own_header ? http_header(visit->request.http, own_header) : NULL;
+    const char *authorization = http_header(visit->request.http, "Authorization");
+
+    if (!key && authorization && strncasecmp(authorization, scheme, strlen(scheme)) == 0)
+        return authorization + strlen(scheme);
+    return key;
+}
+
+static int authenticate(struct visit *visit, struct error *err)
+{
+    switch (visit->destination.route->auth) {
+    case AUTH_NONE:
+        return 0;
+    case AUTH_KEY:
+        TRY(gate_enter(visit->request.api->gate, &visit->pass, presented_key(visit), err));
+        take_tenant(visit);
+        return 0;
+    case AUTH_FRONT:
+        TRY(front_of(visit)->authenticate(&visit->request, err));
+        break;
+    }
+    return visit->request.tenant ? 0 : error_fail(err, ERROR_UNAUTHORIZED, "no credentials");
+}
+
+static int check_body_size(const struct visit *visit, uint64_t size, struct error *err)
+{
+    enum route_body kind = visit->destination.route->body;
+
+    if ((kind == BODY_NONE || !visit->request.tenant) && size > MAX_IGNORED_BODY_SIZE)
+        return error_fail(err, ERROR_TOO_LARGE, "this route takes no body");
+    if (kind != BODY_STREAM && size > API_MAX_BODY_SIZE)
+        return error_fail(err, ERROR_TOO_LARGE,
+                          "the body is larger than %zu MiB; send bulk data as a file or an archive",
+                          API_MAX_BODY_SIZE >> 20);
+    return 0;
+}
+
+/* A proxy's id is kept, so that one id finds a request in both logs. */
+static void choose_id(struct visit *visit)
+{
+    static const char allowed[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_.";
+    const char *given = http_header(visit->request.http, "X-Request-Id");
+
+    if (given && *given && strlen(given) <= MAX_ID_LENGTH && !given[strspn(given, allowed)])
+        text_copy(visit->id, sizeof visit->id, given);
+    else
+        random_token(visit->id, 16);
+}
+
+static struct visit *visit_new(struct api *api, struct http_request *http)
+{
+    struct visit *visit = NEW(struct visit);
+
+    visit->began_us = clock_monotonic_us();
+    visit->pass.http = http;
+    visit->body = BUFFER(API_MAX_BODY_SIZE);
+    routing_find(api->fronts, routing_claimant(api->fronts, http), http_method(http),
+                 http_path(http), &visit->destination);
+    visit->request = (struct api_request){
+        .http = http,
+        .api = api,
+        .core = api->core,
+        .front = visit->destination.front ? visit->destination.front->state : NULL,
+        .caller = { .core = api->core, .cancel.socket = http_hangup(http).fd },
+        .id = visit->id,
+    };
+
+    choose_id(visit);
+    log_set_request_id(visit->id);
+    http_add_header(http, "X-Request-Id", visit->id);
+    http_add_header(http, "X-Content-Type-Options", "nosniff");
+    http_add_header(http, "Cache-Control", "no-store");
+    return visit;
+}
+
+static int screen(struct visit *visit, const char *fault, struct error *err)
+{
+    struct http_request *http = visit->request.http;
+
+    if (fault)
+        return error_fail(err, ERROR_INVALID_REQUEST, "%s", fault);
+    TRY(guard_check(&visit->request.api->guard, http, err));
+    if (guard_answer_preflight(http))
+        return 0;
+    if (!visit->destination.route) {
+        refuse_unrouted(visit);
+        return 0;
+    }
+    TRY(authenticate(visit, err));
+    return check_body_size(visit, (uint64_t)MAX(http_body_size(http), 0), err);
+}
+
+static enum http_plan admit(void *api, struct http_request *http, const char *fault, void **state)
+{
+    struct visit *visit = *state = visit_new(api, http);
+    struct error err;
+
+    if (screen(visit, fault, &err) < 0)
+        refuse(visit, &err);
+    else if (http_status(http) == 0)
+        return visit->destination.route->body == BODY_STREAM ? HTTP_STREAM_BODY : HTTP_GATHER_BODY;
+    return HTTP_ANSWERED;
+}
+
+/* Memory is counted as it arrives, so that to announce a large body reserves nothing. */
+static int keep_piece(struct visit *visit, struct slice piece, struct error *err)
+{
+    visit->received += piece.size;
+    TRY(check_body_size(visit, visit->received, err));
+    if (visit->destination.route->body == BODY_NONE)
+        return 0;
+
+    TRY(gate_take(visit->request.api->gate, &visit->pass, RESOURCE_BODY_BYTES, piece.size, err));
+    if (buffer_append(&visit->body, piece.data, piece.size) < 0)
+        return error_fail(err, ERROR_BACKEND_UNAVAILABLE, "the server is out of memory");
+    return 0;
+}
+
+static void gather(void *state, struct slice piece)
+{
+    struct error err;
+
+    if (keep_piece(state, piece, &err) < 0)
+        refuse(state, &err);
+}
+
+static int parse_body(struct visit *visit, struct error *err)
+{
+    scoped_buffer struct buffer text = EXCHANGE(visit->body, BUFFER(0));
+
+    if (slice_trim(buffer_slice(&text)).size == 0)
+        visit->request.json = json_object();
+    else
+        TRY(api_parse_json(&visit->request, buffer_slice(&text), &visit->request.json, err));
+    if (!json_is_object(visit->request.json))
+        return error_fail(err, ERROR_INVALID_REQUEST, "the body must be a JSON object");
+    return 0;
+}
+
+static int dispatch(struct visit *visit, struct error *err)
+{
+    if (visit->destination.route->body == BODY_JSON)
+        TRY(parse_body(visit, err));
+    visit->request.body = buffer_slice(&visit->body);
+    return visit->destination.route->handle(&visit->request, err);
+}
+
+static void handle(void *state)
+{
+    struct visit *visit = state;
+    struct error err = { .message = "the connection was cut" };
+
+    log_set_request_id(visit->id); /* An upload's handler has a thread of its own. */
+    if (dispatch(visit, &err) < 0)
+        refuse(visit, &err);
+}
+
+/* Only the route's pattern is logged: a path or a query may hold a secret. */
+static void account_for(const struct visit *visit)
+{
+    const struct http_request *http = visit->request.http;
+    const struct route *route = visit->destination.route;
+    const char *method = route ? route->method : "other";
+    const char *pattern = route ? route->pattern : "other";
+    double seconds = (double)(clock_monotonic_us() - visit->began_us) / 1e6;
+    int status = http_status(http) ? http_status(http) : STATUS_CLIENT_LEFT;
+    char status_text[16];
+
+    snprintf(status_text, sizeof status_text, "%d", status);
+    metric_add(&request_count, 1, LABELS(method, pattern, status_text));
+    metric_observe(&request_time, seconds, LABELS(method, pattern));
+
+    bool is_routine = route && route->auth == AUTH_NONE && status < 400;
+    LOG_AT(is_routine ? LOG_LEVEL_DEBUG : LOG_LEVEL_INFO, "request", LOG_TEXT("method", method),
+           LOG_TEXT("route", pattern), LOG_NUMBER("status", status),
+           LOG_TEXT("code", visit->error_code), LOG_NUMBER("duration_ms", seconds * 1e3),
+           LOG_TEXT("tenant", visit->pass.tenant ? visit->pass.tenant->name : NULL),
+           LOG_TEXT("peer", http_peer(http)), { 0 });
+}
+
+static void release(void *state)
+{
+    struct visit *visit = state;
+
+    account_for(visit);
+    log_set_request_id(NULL);
+    json_decref(visit->request.json);
+    buffer_clear(&visit->body);
+    destination_clear(&visit->destination);
+    gate_leave(visit->request.api->gate, &visit->pass);
+    free(visit);
+}
+
+struct http_application router_application(struct api *api)
+{
+    return (struct http_application){ admit, gather, handle, release, api };
+}

@@ -1,0 +1,17 @@
+/* Takes each request through the guards, the gate and its route, and logs it. */
+#pragma once
+
+#include "api/gate.h"
+#include "api/guard.h"
+#include "api/routing.h"
+#include "http/server.h"
+
+struct api {
+    struct core *core;
+    struct open_front *fronts;
+    struct guard guard;
+    struct gate *gate;
+    struct http_server *server;
+};
+
+struct http_application router_application(struct api *api);
