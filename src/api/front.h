@@ -22,6 +22,7 @@ struct api_request {
     const char *id;              /* As in the log and in X-Request-Id. */
     struct slice body;           /* Under BODY_BYTES. */
     json_t *json;                /* Under BODY_JSON: an object, empty for an empty body. */
+    json_t *query;               /* For a front that reads the query into one; freed for it. */
 };
 
 enum route_auth {

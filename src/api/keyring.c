@@ -12,9 +12,9 @@
 
 const struct setting tenant_settings_table[] = {
     { "namespaces", SETTING_LIST, TENANT(namespaces) },
-    { "max_sandboxes", SETTING_INTEGER, TENANT(max_sandboxes), NULL, 1, 1e9 },
-    { "max_calls", SETTING_INTEGER, TENANT(max_calls), NULL, 1, 1e9 },
-    { "max_memory_mb", SETTING_INTEGER, TENANT(max_memory_mb), NULL, 1, 1e12 },
+    { "max_sandboxes", SETTING_INTEGER, TENANT(max_sandboxes), NULL, 1, TENANT_MAX_QUOTA },
+    { "max_calls", SETTING_INTEGER, TENANT(max_calls), NULL, 1, TENANT_MAX_QUOTA },
+    { "max_memory_mb", SETTING_INTEGER, TENANT(max_memory_mb), NULL, 1, TENANT_MAX_QUOTA },
     { "network", SETTING_LIST, TENANT(network_ceiling) },
     { 0 },
 };
@@ -42,30 +42,31 @@ static const struct setting sections_table[] = {
 #define fail_at(err, node, format, ...)                                                            \
     error_fail(err, ERROR_INVALID_REQUEST, "line %zu: " format, (node)->line, __VA_ARGS__)
 
-bool tenant_name_is_valid(const char *name)
+int tenant_check_name(const char *name, struct error *err)
 {
     size_t length = strlen(name);
 
-    return length >= 1 && length <= 63 && name[0] != '-' && name[length - 1] != '-' &&
-           strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789-") == length;
+    if (length < 1 || length > 63 || name[0] == '-' || name[length - 1] == '-' ||
+        strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789-") != length)
+        return error_fail(err, ERROR_INVALID_REQUEST,
+                          "the tenant's name \"%s\" must be 1 to 63 lower-case letters, digits and "
+                          "inner hyphens",
+                          name);
+    return 0;
 }
 
 static int read_tenant(const struct node *node, struct tenant *tenant, struct error *err)
 {
     tenant->name = xstrdup(node->key);
-    if (!tenant_name_is_valid(tenant->name))
-        return fail_at(err, node,
-                       "the tenant's name \"%s\" must be 1 to 63 lower-case letters, digits and "
-                       "inner hyphens",
-                       tenant->name);
+    if (tenant_check_name(tenant->name, err) < 0)
+        return error_wrap(err, "line %zu", node->line);
     TRY(settings_apply_document(GROUP(tenant_settings_table, tenant), node, err));
 
     tenant->has_network_ceiling = node_get(node, "network") != NULL;
     if (tenant->network_ceiling.count == 1 && text_equal(tenant->network_ceiling.items[0], "none"))
         strings_clear(&tenant->network_ceiling);
-    for (size_t i = 0; i < tenant->network_ceiling.count; i++)
-        if (host_pattern_check(tenant->network_ceiling.items[i], err) < 0)
-            return error_wrap(err, "line %zu", node->line);
+    if (hosts_check(&tenant->network_ceiling, err) < 0)
+        return error_wrap(err, "line %zu", node->line);
     return 0;
 }
 

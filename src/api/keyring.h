@@ -13,6 +13,8 @@
 #include "support/crypto.h"
 #include "support/settings.h"
 
+#define TENANT_MAX_QUOTA 1000000000
+
 struct key {
     char *id;
     char *tenant;
@@ -45,5 +47,5 @@ bool keyring_has_key_of(const struct keyring *ring, const char *tenant);
  * revocation holds even where the same edit broke the file. */
 void keyring_drop_missing(struct keyring *ring, struct slice text);
 
-/* Lower-case letters, digits and inner hyphens, at most 63. */
-bool tenant_name_is_valid(const char *name);
+/* A name must serve as the value of a Kubernetes label. */
+int tenant_check_name(const char *name, struct error *err);

@@ -343,6 +343,7 @@ static void release(void *state)
     account_for(visit);
     log_set_request_id(NULL);
     json_decref(visit->request.json);
+    json_decref(visit->request.query);
     buffer_clear(&visit->body);
     destination_clear(&visit->destination);
     gate_leave(visit->request.api->gate, &visit->pass);

@@ -56,3 +56,6 @@ int argument_number(const struct arguments *arguments, const char *name, double 
 int arguments_parse(const struct command *command, char *const *words, struct arguments *out,
                     struct error *err);
 void arguments_clear(struct arguments *arguments);
+
+/* All of the command's options in order, --help last, and then NULL. */
+const struct command_option *command_option_at(const struct command *command, size_t index);

@@ -5,13 +5,12 @@
  *     … service_core(service) … */
 #pragma once
 
-#include "api/api.h"
-#include "cli/command.h"
+#include "cli/configuration.h"
 
 /* --config, --backend, --namespace, --kubeconfig, --context, --allow-unenforced-network, --debug */
 extern const struct command_option backend_options[];
 
-/* --port and --listen */
+/* --port, --listen, --keys-file, --tls-certificate, --tls-key */
 extern const struct command_option listen_options[];
 
 enum service_kind {
@@ -21,6 +20,8 @@ enum service_kind {
     SERVICE_PRIVATE,
     /* Private, and with no warm pool. */
     SERVICE_ONE_SHOT,
+    /* The same, on the backend that a shared one would choose. */
+    SERVICE_TRIAL,
 };
 
 struct service;
@@ -33,7 +34,18 @@ void service_close(struct service *service);
 DEFINE_SCOPED(struct service *, service_close)
 
 struct core *service_core(const struct service *service);
+struct configuration *service_configuration(const struct service *service);
 int service_stop_fd(const struct service *service);
+
+/* Rung by those signals, for a struct cancel; and the last of them, or 0. */
+const struct bell *service_stop_bell(const struct service *service);
+int service_stop_signal(const struct service *service);
+
+/* Fails, with what to install or set, for a language that sandboxes cannot have here. */
+int service_check_runtime(const struct service *service, const char *language, struct error *err);
+
+/* "memory, cpus, disk": the limits that are enforced, or those that are not. To be freed. */
+char *enforced_list(const struct enforced *enforced, bool wanted);
 
 /* Whose calls they are where no key is involved. */
 const struct tenant *service_tenant(const struct service *service);

@@ -45,3 +45,14 @@ int upgrade_accept(struct http_request *request, struct websocket **out, struct 
     *out = websocket_new(&request->direct.stream, WEBSOCKET_SERVER);
     return 0;
 }
+
+void upgrade_close(const struct http_request *request, struct websocket *socket,
+                   const struct error *failure)
+{
+    int code = WEBSOCKET_NORMAL;
+
+    if (failure)
+        code = failure->code == ERROR_INVALID_REQUEST ? WEBSOCKET_BAD_MESSAGE : WEBSOCKET_FAILED;
+    websocket_close(socket, code, failure ? failure->message : "",
+                    deadline_in_ms(request->connection->set->timeout_ms));
+}

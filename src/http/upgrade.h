@@ -7,5 +7,9 @@
 /* Fails with ERROR_INVALID_REQUEST unless the request asks for a WebSocket. Answers nothing. */
 int upgrade_check(const struct http_request *request, struct error *err);
 
-/* Answers a checked request with 101. Close the socket before the handler returns. */
+/* Answers a checked request with 101. Call upgrade_close before the handler returns. */
 int upgrade_accept(struct http_request *request, struct websocket **out, struct error *err);
+
+/* Closes normally, or with the failure as the reason. */
+void upgrade_close(const struct http_request *request, struct websocket *socket,
+                   const struct error *failure);

@@ -1,0 +1,134 @@
+#include "api/rest/rest.h"
+
+#include "api/rest/handlers.h"
+#include "base/alloc.h"
+#include "base/text.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+
+#define SANDBOX "/api/v1/sandboxes/{id}"
+#define PROCESS SANDBOX "/processes/{pid}"
+
+/* clang-format off */
+static const struct route routes[] = {
+    { "POST",   "/api/v1/execute",          AUTH_KEY,  BODY_JSON,   rest_execute },
+    { "POST",   "/api/v1/run",              AUTH_KEY,  BODY_JSON,   rest_run },
+    { "POST",   "/execute",                 AUTH_KEY,  BODY_JSON,   rest_run },
+    { "POST",   "/api/v1/sandbox/create",   AUTH_KEY,  BODY_JSON,   rest_create },
+    { "POST",   "/api/v1/sandbox/destroy",  AUTH_KEY,  BODY_JSON,   rest_destroy_by_body },
+    { "POST",   "/api/v1/sandboxes",        AUTH_KEY,  BODY_JSON,   rest_create },
+    { "GET",    "/api/v1/sandboxes",        AUTH_KEY,  BODY_NONE,   rest_list },
+    { "DELETE", "/api/v1/sandboxes",        AUTH_KEY,  BODY_NONE,   rest_destroy_all },
+    { "GET",    SANDBOX,                    AUTH_KEY,  BODY_NONE,   rest_describe },
+    { "PATCH",  SANDBOX,                    AUTH_KEY,  BODY_JSON,   rest_change },
+    { "DELETE", SANDBOX,                    AUTH_KEY,  BODY_NONE,   rest_destroy },
+    { "PUT",    SANDBOX "/files",           AUTH_KEY,  BODY_STREAM, rest_write_file },
+    { "GET",    SANDBOX "/files",           AUTH_KEY,  BODY_NONE,   rest_read_file },
+    { "DELETE", SANDBOX "/files",           AUTH_KEY,  BODY_NONE,   rest_remove_file },
+    { "GET",    SANDBOX "/entries",         AUTH_KEY,  BODY_NONE,   rest_list_entries },
+    { "PUT",    SANDBOX "/archive",         AUTH_KEY,  BODY_STREAM, rest_write_archive },
+    { "GET",    SANDBOX "/archive",         AUTH_KEY,  BODY_NONE,   rest_read_archive },
+    { "POST",   SANDBOX "/processes",       AUTH_KEY,  BODY_JSON,   rest_start_process },
+    { "GET",    SANDBOX "/processes",       AUTH_KEY,  BODY_NONE,   rest_list_processes },
+    { "GET",    PROCESS,                    AUTH_KEY,  BODY_NONE,   rest_inspect_process },
+    { "GET",    PROCESS "/output",          AUTH_KEY,  BODY_NONE,   rest_stream_output },
+    { "POST",   PROCESS "/input",           AUTH_KEY,  BODY_JSON,   rest_send_input },
+    { "POST",   PROCESS "/signal",          AUTH_KEY,  BODY_JSON,   rest_send_signal },
+    { "GET",    PROCESS "/terminal",        AUTH_KEY,  BODY_NONE,   rest_terminal },
+    { "GET",    SANDBOX "/sessions",        AUTH_KEY,  BODY_NONE,   rest_list_sessions },
+    { "DELETE", SANDBOX "/sessions/{name}", AUTH_KEY,  BODY_NONE,   rest_end_session },
+    { "GET",    SANDBOX "/ports/{port}",    AUTH_KEY,  BODY_NONE,   rest_port },
+    { "GET",    "/api/v1/runtimes",         AUTH_KEY,  BODY_NONE,   rest_runtimes },
+    { "GET",    "/metrics",                 AUTH_KEY,  BODY_NONE,   rest_metrics },
+    { "GET",    "/health",                  AUTH_NONE, BODY_NONE,   rest_health },
+    { "GET",    "/ready",                   AUTH_NONE, BODY_NONE,   rest_ready },
+    { "GET",    "/openapi.json",            AUTH_NONE, BODY_NONE,   rest_openapi },
+    { "GET",    "/",                        AUTH_NONE, BODY_NONE,   rest_console },
+    { "GET",    "/console/{file}",          AUTH_NONE, BODY_NONE,   rest_console },
+    { 0 },
+};
+/* clang-format on */
+
+static int rest_open(UNUSED struct core *core, const void *settings, void **out,
+                     UNUSED struct error *err)
+{
+    *out = xmemdup(settings, sizeof(struct rest_settings));
+    return 0;
+}
+
+const struct front rest_front = {
+    .name = "rest",
+    .routes = routes,
+    .open = rest_open,
+    .close = free,
+};
+
+static bool is_list(const struct field_group *groups, const char *name)
+{
+    for (const struct field_group *group = groups; group->table; group++)
+        for (const struct field *field = group->table; field->name; field++)
+            if (text_equal(field->name, name))
+                return field->type == FIELD_LIST;
+    return false;
+}
+
+/* A file's name need not be UTF-8, so nothing here is checked for it. */
+static int add_parameter(json_t *query, const char *name, const char *value, bool repeats,
+                         struct error *err)
+{
+    if (!repeats && json_object_get(query, name))
+        return error_fail(err, ERROR_INVALID_REQUEST, "\"%.100s\" is in the query twice", name);
+    if (!json_object_get(query, name))
+        json_object_set_new_nocheck(query, name,
+                                    repeats ? json_array() : json_string_nocheck(value));
+    if (repeats)
+        json_array_append_new(json_object_get(query, name), json_string_nocheck(value));
+    return 0;
+}
+
+int rest_read_query(struct api_request *request, const struct field_group *groups,
+                    struct error *err)
+{
+    const char *name, *value;
+
+    request->query = json_object();
+    for (size_t i = 0; http_query_at(request->http, i, &name, &value); i++)
+        if (*value || is_list(groups, name))
+            TRY(add_parameter(request->query, name, value, is_list(groups, name), err));
+    if (fields_read_groups(request->query, "", groups, err) < 0)
+        return error_wrap(err, "in the query");
+    return 0;
+}
+
+int rest_find_sandbox(struct api_request *request, const struct field *table, void *values,
+                      struct sandbox **out, struct error *err)
+{
+    static const struct field scope[] = { { "namespace", FIELD_TEXT }, { 0 } };
+    const char *namespace = NULL;
+    const struct field_group groups[] = { { scope, (void *)&namespace }, { table, values }, { 0 } };
+
+    TRY(rest_read_query(request, groups, err));
+    return sandbox_find(&request->caller, api_parameter(request, "id"), namespace, out, err);
+}
+
+int rest_read_number(const struct api_request *request, const char *name, int64_t max, int64_t *out,
+                     struct error *err)
+{
+    if (text_to_integer(api_parameter(request, name), out) < 0 || *out < 1 || *out > max)
+        return error_fail(err, ERROR_INVALID_REQUEST,
+                          "the %s must be a whole number from 1 to %" PRId64, name, max);
+    return 0;
+}
+
+int rest_respond_done(struct api_request *request, const char *format, ...)
+{
+    char message[512];
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+    return api_respond_json(
+        request, 200, json_pack("{sb so}", "success", true, "message", json_from_text(message)));
+}

@@ -1,0 +1,135 @@
+#include "api/rest/bodies.h"
+#include "api/rest/handlers.h"
+#include "base/alloc.h"
+
+static const struct field force_field[] = { { "force", FIELD_BOOL }, { 0 } };
+
+static const struct field selection_fields[] = {
+    { "namespace", FIELD_TEXT, offsetof(struct selection, namespace) },
+    { "label", FIELD_LIST, offsetof(struct selection, labels) },
+    { 0 },
+};
+
+static void selection_clear(struct selection *selection)
+{
+    strings_clear(&selection->labels);
+}
+
+int rest_create(struct api_request *request, struct error *err)
+{
+    scoped_value(create_request_clear) struct create_request create = { 0 };
+    scoped(sandbox_release) struct sandbox *box = NULL;
+
+    TRY(body_read_create(request->json, &create, err));
+    TRY(sandbox_create(&request->caller, &create, &box, err));
+
+    const struct record *record = sandbox_record(box);
+    scoped_free char *location = xformat("/api/v1/sandboxes/%s", record->id);
+    http_add_header(request->http, "Location", location);
+    return api_respond_json(request, record->status == SANDBOX_STARTING ? 202 : 201,
+                            body_of_sandbox(record));
+}
+
+int rest_list(struct api_request *request, struct error *err)
+{
+    static const struct field page_fields[] = {
+        { "limit", FIELD_AMOUNT, offsetof(struct list_request, limit) },
+        { "cursor", FIELD_TEXT, offsetof(struct list_request, cursor) },
+        { 0 },
+    };
+    scoped_value(selection_clear) struct selection selection = { 0 };
+    scoped_value(sandbox_list_clear) struct sandbox_list list = { 0 };
+    struct list_request page = { 0 };
+    const struct field_group groups[] = {
+        { selection_fields, &selection }, { page_fields, &page }, { 0 }
+    };
+
+    TRY(rest_read_query(request, groups, err));
+    page.selection = selection;
+    TRY(sandbox_list(&request->caller, &page, &list, err));
+
+    json_t *sandboxes = json_array();
+    for (size_t i = 0; i < list.count; i++)
+        json_array_append_new(sandboxes, body_of_sandbox(&list.items[i]));
+    return api_respond_json(request, 200,
+                            json_pack("{sb so sI ss*}", "success", true, "sandboxes", sandboxes,
+                                      "count", (json_int_t)list.count, "next_cursor",
+                                      list.next_cursor));
+}
+
+int rest_describe(struct api_request *request, struct error *err)
+{
+    scoped(sandbox_release) struct sandbox *box = NULL;
+
+    TRY(rest_find_sandbox(request, NULL, NULL, &box, err));
+    return api_respond_json(request, 200, body_of_sandbox(sandbox_record(box)));
+}
+
+int rest_change(struct api_request *request, struct error *err)
+{
+    static const struct field fields[] = {
+        { "ttl_seconds", FIELD_AMOUNT, offsetof(struct change_request, ttl_seconds) },
+        { "idle_timeout_seconds", FIELD_AMOUNT,
+          offsetof(struct change_request, idle_timeout_seconds) },
+        { 0 },
+    };
+    scoped(sandbox_release) struct sandbox *box = NULL;
+    struct change_request change = { 0 };
+
+    TRY(fields_read(request->json, "", fields, &change, err));
+    TRY(rest_find_sandbox(request, NULL, NULL, &box, err));
+    TRY(sandbox_change(box, &change, err));
+    return api_respond_json(request, 200, body_of_sandbox(sandbox_record(box)));
+}
+
+static int destroy(struct api_request *request, struct sandbox *box, bool force, struct error *err)
+{
+    TRY(sandbox_destroy(box, force, err));
+    return rest_respond_done(request, "sandbox %s destroyed", sandbox_record(box)->id);
+}
+
+int rest_destroy(struct api_request *request, struct error *err)
+{
+    scoped(sandbox_release) struct sandbox *box = NULL;
+    bool force = false;
+
+    TRY(rest_find_sandbox(request, force_field, &force, &box, err));
+    return destroy(request, box, force, err);
+}
+
+int rest_destroy_by_body(struct api_request *request, struct error *err)
+{
+    struct order {
+        const char *id, *namespace;
+        bool force;
+    } order = { 0 };
+    static const struct field fields[] = {
+        { "sandbox_id", FIELD_TEXT, offsetof(struct order, id), .required = true },
+        { "namespace", FIELD_TEXT, offsetof(struct order, namespace) },
+        { "force", FIELD_BOOL, offsetof(struct order, force) },
+        { 0 },
+    };
+    scoped(sandbox_release) struct sandbox *box = NULL;
+
+    TRY(fields_read(request->json, "", fields, &order, err));
+    TRY(sandbox_find(&request->caller, order.id, order.namespace, &box, err));
+    return destroy(request, box, order.force, err);
+}
+
+int rest_destroy_all(struct api_request *request, struct error *err)
+{
+    scoped_value(selection_clear) struct selection selection = { 0 };
+    scoped_strings struct strings ids = { 0 };
+    bool force = false;
+    const struct field_group groups[] = {
+        { selection_fields, &selection }, { force_field, &force }, { 0 }
+    };
+
+    TRY(rest_read_query(request, groups, err));
+    TRY(sandbox_destroy_all(&request->caller, &selection, force, &ids, err));
+
+    json_t *message = json_sprintf("%zu sandbox%s destroyed", ids.count, ids.count == 1 ? "" : "es");
+    return api_respond_json(request, 200,
+                            json_pack("{sb so sI so}", "success", true, "message", message, "count",
+                                      (json_int_t)ids.count, "sandbox_ids", json_from_list(&ids)));
+}

@@ -1,0 +1,290 @@
+#include "cli/service.h"
+
+#include "base/alloc.h"
+#include "base/text.h"
+#include "core/runtime.h"
+#include "support/log.h"
+
+#if SANDBOXED_LOCAL
+#include "backend/local/toolchain.h"
+#endif
+
+#include <signal.h>
+#include <stdatomic.h>
+#include <strings.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+const struct command_option backend_options[] = {
+    { "config", 0, "FILE", "read settings from this YAML file" },
+    { "backend", 0, "NAME", "auto, local or kubernetes", "backend" },
+    { "namespace", 'n', "NAME", "the Kubernetes namespace for sandboxes", "namespace" },
+    { "kubeconfig", 0, "FILE", "the kubeconfig to use", "kubeconfig" },
+    { "context", 0, "NAME", "the kubeconfig's context to use", "context" },
+    { "allow-unenforced-network", 0, NULL, "run on a cluster that ignores NetworkPolicies",
+      "allow_unenforced_network" },
+    { "debug", 'd', NULL, "log in detail" },
+    { 0 },
+};
+
+struct service {
+    struct configuration *configuration;
+    struct runtimes *runtimes;
+    struct toolchain_request *toolchain_requests;
+    struct toolchains *toolchains; /* Only for the local backend. */
+    struct backend *backend;
+    struct core *core;
+    struct tenant tenant;
+};
+
+/* Signals are the process's, and so are these. The bell stays open, since one may come late. */
+static struct bell stop_bell = { -1, -1 };
+static atomic_int stop_signal;
+
+static void on_stop_signal(int number)
+{
+    int saved = errno;
+
+    stop_signal = number;
+    bell_ring(&stop_bell);
+    errno = saved;
+}
+
+static int catch_stop_signals(struct error *err)
+{
+    const struct sigaction action = { .sa_handler = on_stop_signal, .sa_flags = SA_RESTART };
+    struct sigaction hangup;
+
+    TRY(bell_open(&stop_bell, err));
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+    if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN) /* As by nohup. */
+        sigaction(SIGHUP, &action, NULL);
+    return 0;
+}
+
+static void raise_open_file_limit(void)
+{
+    struct rlimit files;
+
+    if (getrlimit(RLIMIT_NOFILE, &files) < 0)
+        return;
+
+    /* macOS reports no hard limit, and yet has one. */
+    rlim_t present = files.rlim_cur;
+    files.rlim_cur = MIN(files.rlim_max, (rlim_t)1 << 20);
+    while (files.rlim_cur > present && setrlimit(RLIMIT_NOFILE, &files) < 0)
+        files.rlim_cur /= 2;
+}
+
+static int choose(const char *setting, const char *word, const char *const *choices, size_t count,
+                  size_t *out, struct error *err)
+{
+    scoped_strings struct strings all = { 0 };
+
+    for (*out = 0; *out < count; ++*out) {
+        if (word && strcasecmp(word, choices[*out]) == 0)
+            return 0;
+        strings_add(&all, choices[*out]);
+    }
+    scoped_free char *list = strings_join(&all, ", ");
+    return error_fail(err, ERROR_INVALID_REQUEST, "`%s` must be one of %s, not \"%s\"", setting,
+                      list, word ? word : "");
+}
+
+static int start_log(const struct configuration *configuration, enum service_kind kind,
+                     struct error *err)
+{
+    enum { FORMAT_AUTO, FORMAT_JSON };
+    static const char *const formats[] = { "auto", "json", "text" };
+    static const char *const levels[] = { "debug", "info", "audit", "warning", "error" };
+    size_t format, level = kind == SERVICE_SHARED ? LOG_LEVEL_INFO : LOG_LEVEL_WARNING;
+
+    TRY(choose("log.format", configuration->log_format, formats, COUNT_OF(formats), &format, err));
+    if (configuration->log_level)
+        TRY(choose("log.level", configuration->log_level, levels, COUNT_OF(levels), &level, err));
+
+    bool is_collected = kind == SERVICE_SHARED && !isatty(STDERR_FILENO);
+    log_configure((enum log_level)level,
+                  format == FORMAT_JSON || (format == FORMAT_AUTO && is_collected));
+    return 0;
+}
+
+#if SANDBOXED_LOCAL
+static int open_local(struct service *service, struct error *err)
+{
+    const struct local_settings *settings = &service->configuration->local;
+    size_t count = service->runtimes->count;
+
+    service->toolchain_requests = xcalloc(count + 1, sizeof(struct toolchain_request));
+    for (size_t i = 0; i < count; i++) {
+        const struct runtime *runtime = &service->runtimes->items[i];
+        service->toolchain_requests[i] = (struct toolchain_request){
+            .language = runtime->name,
+            .programs = &runtime->programs,
+            .install = runtime->install,
+            .virtualenv = runtime->virtualenv,
+            .host_files = &runtime->host_files,
+            .mounts = &runtime->mounts,
+            .cache_fill = runtime->cache_fill,
+            .cache_env = &runtime->cache_env,
+        };
+    }
+    TRY(toolchains_find(service->toolchain_requests, count, settings->cache_directory,
+                        &service->toolchains, err));
+    return local_backend_open(settings, service->toolchains, &service->backend, err);
+}
+#else
+static int open_local(UNUSED struct service *service, struct error *err)
+{
+    return error_fail(err, ERROR_BACKEND_UNAVAILABLE,
+                      "this build has no local backend, which needs Linux; use a cluster with "
+                      "--backend kubernetes");
+}
+#endif
+
+/* The current context may be production, so only a server takes it without being told to. */
+static int open_backend(struct service *service, enum service_kind kind, struct error *err)
+{
+    enum { BACKEND_AUTO, BACKEND_LOCAL };
+    static const char *const backends[] = { "auto", "local", "kubernetes" };
+    struct configuration *configuration = service->configuration;
+    struct kubernetes_settings *cluster = &configuration->kubernetes;
+    size_t choice;
+
+    TRY(choose("backend", configuration->backend, backends, COUNT_OF(backends), &choice, err));
+    bool may_guess = kind == SERVICE_SHARED || kind == SERVICE_TRIAL;
+    if (choice == BACKEND_AUTO && !cluster->kubeconfig && !cluster->context &&
+        !(may_guess && kubernetes_is_configured(cluster)))
+        choice = BACKEND_LOCAL;
+    if (choice == BACKEND_LOCAL)
+        return open_local(service, err);
+
+    cluster->is_private = configuration->core.is_private;
+    cluster->max_age_seconds = (int64_t)configuration->core.ceilings.ttl_seconds;
+    return kubernetes_open(cluster, &service->backend, err);
+}
+
+static int load_runtimes(struct service *service, struct error *err)
+{
+    const struct configuration *configuration = service->configuration;
+
+    int result = runtimes_load(configuration->runtimes, &service->runtimes, err);
+    if (result < 0 && configuration->runtimes)
+        return error_wrap(err, "%s", configuration->path);
+    return result;
+}
+
+int service_open(const struct arguments *arguments, enum service_kind kind, struct service **out,
+                 struct error *err)
+{
+    scoped(service_close) struct service *service = NEW(struct service);
+
+    service->tenant.name = xstrdup(DEFAULT_TENANT);
+    TRY(configuration_load(arguments, &service->configuration, err));
+
+    struct configuration *configuration = service->configuration;
+    configuration->core.is_private = kind != SERVICE_SHARED;
+    if (kind == SERVICE_ONE_SHOT || kind == SERVICE_TRIAL)
+        configuration->core.pool_size = 0;
+    if (kind == SERVICE_SHARED)
+        TRY(api_check_settings(&configuration->api, err));
+
+    TRY(start_log(configuration, kind, err));
+    TRY(load_runtimes(service, err));
+    raise_open_file_limit();
+    TRY(open_backend(service, kind, err));
+
+    /* Until here a signal ends the process, which has nothing to clean up and may be waiting. */
+    TRY(catch_stop_signals(err));
+    TRY(core_open((struct core_parts){ .settings = &configuration->core,
+                                       .backend = service->backend,
+                                       .runtimes = service->runtimes,
+                                       .egress_settings = &configuration->egress },
+                  &service->core, err));
+
+    *out = MOVE(service);
+    return 0;
+}
+
+void service_close(struct service *service)
+{
+    if (service->core)
+        core_close(service->core);
+    if (service->backend)
+        service->backend->ops->close(service->backend);
+#if SANDBOXED_LOCAL
+    if (service->toolchains)
+        toolchains_free(service->toolchains);
+#endif
+    free(service->toolchain_requests);
+    if (service->runtimes)
+        runtimes_free(service->runtimes);
+    if (service->configuration)
+        configuration_free(service->configuration);
+    free(service->tenant.name);
+    free(service);
+}
+
+struct core *service_core(const struct service *service)
+{
+    return service->core;
+}
+
+struct configuration *service_configuration(const struct service *service)
+{
+    return service->configuration;
+}
+
+const struct tenant *service_tenant(const struct service *service)
+{
+    return &service->tenant;
+}
+
+int service_stop_fd(UNUSED const struct service *service)
+{
+    return stop_bell.fd;
+}
+
+const struct bell *service_stop_bell(UNUSED const struct service *service)
+{
+    return &stop_bell;
+}
+
+int service_stop_signal(UNUSED const struct service *service)
+{
+    return stop_signal;
+}
+
+int service_check_runtime(const struct service *service, const char *language, struct error *err)
+{
+    const struct runtime *runtime;
+
+    TRY(runtimes_find(service->runtimes, language, &runtime, err));
+#if SANDBOXED_LOCAL
+    if (service->toolchains)
+        return toolchains_check(service->toolchains, runtime->name, err);
+#endif
+    if (!runtime->image)
+        return error_fail(err, ERROR_UNSUPPORTED_LANGUAGE, "%s has no image; set runtimes.%s.image",
+                          runtime->name, runtime->name);
+    return 0;
+}
+
+char *enforced_list(const struct enforced *enforced, bool wanted)
+{
+    const struct {
+        const char *name;
+        bool holds;
+    } limits[] = {
+        { "memory", enforced->memory },       { "cpus", enforced->cpus },
+        { "processes", enforced->processes }, { "disk", enforced->disk },
+        { "network", enforced->network },
+    };
+    scoped_strings struct strings names = { 0 };
+
+    for (size_t i = 0; i < COUNT_OF(limits); i++)
+        if (limits[i].holds == wanted)
+            strings_add(&names, limits[i].name);
+    return strings_join(&names, ", ");
+}
