@@ -102,7 +102,8 @@ int api_start(const struct api_settings *settings, struct core *core,
         .client_timeout_ms = (int64_t)(settings->client_timeout_seconds * 1000),
     };
 
-    /* Some connections are kept free of work, so that there is always one to refuse a request on. */
+    /* Some connections are kept free of work, so that there is always one to refuse a request on.
+     */
     const size_t totals[RESOURCE_COUNT] = {
         [RESOURCE_REQUESTS] = options.max_connections - options.max_connections / 4,
         [RESOURCE_BODY_BYTES] = body_memory(settings),

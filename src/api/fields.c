@@ -41,7 +41,8 @@ static json_t *spell(json_t *value)
 static int read_text(const struct reading *reading, const char **out)
 {
     if (!json_text(reading->value))
-        return refuse(reading, json_is_string(reading->value) ? "a string without NUL" : "a string");
+        return refuse(reading,
+                      json_is_string(reading->value) ? "a string without NUL" : "a string");
     *out = json_text(reading->value);
     return 0;
 }
@@ -219,8 +220,8 @@ static int refuse_unknown(const char *name, const char *prefix, const struct fie
         }
     if (suggestion.best)
         return error_fail(err, ERROR_INVALID_REQUEST,
-                          "unknown field \"%s%.100s\"; did you mean \"%s%s\"?", prefix, name, prefix,
-                          suggestion.best);
+                          "unknown field \"%s%.100s\"; did you mean \"%s%s\"?", prefix, name,
+                          prefix, suggestion.best);
 
     scoped_free char *list = known.count > 0 ? strings_join(&known, ", ") : xstrdup("none");
     return error_fail(err, ERROR_INVALID_REQUEST, "unknown field \"%s%.100s\"; the fields are: %s",

@@ -79,7 +79,8 @@ static const char *owner_of(const struct gate *gate, const char *sha256)
 
 static bool has_key(const struct gate *gate, const char *tenant)
 {
-    return (text_equal(tenant, DEFAULT_TENANT) && (is_open_to_all(gate) || *gate->api_key_sha256)) ||
+    return (text_equal(tenant, DEFAULT_TENANT) &&
+            (is_open_to_all(gate) || *gate->api_key_sha256)) ||
            keyring_has_key_of(gate->ring, tenant);
 }
 

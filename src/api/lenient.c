@@ -124,8 +124,8 @@ static int report(struct slice text, const json_error_t *problem, struct error *
             line_start = i + 1;
         }
     size_t column = utf8_count((struct slice){ text.data + line_start, offset - line_start });
-    return error_fail(err, ERROR_INVALID_REQUEST, "malformed JSON at line %zu, column %zu: %s", line,
-                      MAX(column, 1), problem->text);
+    return error_fail(err, ERROR_INVALID_REQUEST, "malformed JSON at line %zu, column %zu: %s",
+                      line, MAX(column, 1), problem->text);
 }
 
 int lenient_parse(struct slice text, json_t **out, struct error *err)
@@ -145,9 +145,10 @@ int lenient_parse(struct slice text, json_t **out, struct error *err)
         return error_fail(err, ERROR_INVALID_REQUEST, "the JSON nests more than %d deep",
                           JSON_MAX_DEPTH);
     if (scanner.values > LENIENT_MAX_VALUES)
-        return error_fail(err, ERROR_TOO_LARGE,
-                          "the JSON holds more than %d values; send bulk data as a file or an archive",
-                          LENIENT_MAX_VALUES);
+        return error_fail(
+            err, ERROR_TOO_LARGE,
+            "the JSON holds more than %d values; send bulk data as a file or an archive",
+            LENIENT_MAX_VALUES);
 
     struct slice strict = repaired.size > 0 ? buffer_slice(&repaired) : text;
     json_error_t problem;

@@ -5,7 +5,8 @@
 
 #include <string.h>
 
-static bool add_parameter(struct strings *parameters, struct slice placeholder, struct slice segment)
+static bool add_parameter(struct strings *parameters, struct slice placeholder,
+                          struct slice segment)
 {
     scoped_free char *name = xmemdup(placeholder.data + 1, placeholder.size - 2);
     scoped_buffer struct buffer value = BUFFER(segment.size);

@@ -63,13 +63,14 @@ static int take_letters(struct parser *parser, const char *letters, struct error
         const struct command_option *option;
         size_t i = 0;
 
-        while ((option = command_option_at(parser->out->command, i++)) && option->letter != *letters)
+        while ((option = command_option_at(parser->out->command, i++)) &&
+               option->letter != *letters)
             continue;
         if (!option)
             return error_fail(err, ERROR_INVALID_REQUEST, "unknown option -%c", *letters);
         if (option->value)
-            return take_option(parser, option, letters[1] ? letters + 1 + (letters[1] == '=') : NULL,
-                               err);
+            return take_option(parser, option,
+                               letters[1] ? letters + 1 + (letters[1] == '=') : NULL, err);
         TRY(take_option(parser, option, NULL, err));
     }
     return 0;
@@ -152,6 +153,7 @@ int argument_number(const struct arguments *arguments, const char *name, double 
     const char *text = argument_text(arguments, name);
 
     if (text && text_to_number(text, out) < 0)
-        return error_fail(err, ERROR_INVALID_REQUEST, "--%s needs a number, not \"%s\"", name, text);
+        return error_fail(err, ERROR_INVALID_REQUEST, "--%s needs a number, not \"%s\"", name,
+                          text);
     return 0;
 }

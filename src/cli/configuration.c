@@ -85,7 +85,8 @@ static int split_listen(struct configuration *configuration, bool port_is_a_flag
     *colon = '\0';
     if (!port_is_a_flag && settings_apply_text(configuration->groups, "port", colon + 1, err) < 0)
         return error_wrap(err, "listen");
-    return colon == listen ? settings_apply_text(configuration->groups, "listen", "0.0.0.0", err) : 0;
+    return colon == listen ? settings_apply_text(configuration->groups, "listen", "0.0.0.0", err)
+                           : 0;
 }
 
 int configuration_load(const struct arguments *arguments, struct configuration **out,

@@ -56,8 +56,8 @@ static int parse(struct keys_file *file, struct error *err)
     return 0;
 }
 
-static int keys_file_open(const struct arguments *arguments, bool may_be_new, struct keys_file *file,
-                          struct error *err)
+static int keys_file_open(const struct arguments *arguments, bool may_be_new,
+                          struct keys_file *file, struct error *err)
 {
     scoped(configuration_free) struct configuration *configuration = NULL;
 
@@ -214,9 +214,8 @@ static int read_quotas(const struct arguments *arguments, json_t *quotas, struct
         if (mapping[i].is_list && text_equal(mapping[i].key, "network") &&
             !strings_contain(&values, "none"))
             TRY(hosts_check(&values, err));
-        if (!mapping[i].is_list &&
-            (text_to_integer(values.items[values.count - 1], &number) < 0 || number < 1 ||
-             number > TENANT_MAX_QUOTA))
+        if (!mapping[i].is_list && (text_to_integer(values.items[values.count - 1], &number) < 0 ||
+                                    number < 1 || number > TENANT_MAX_QUOTA))
             return error_fail(err, ERROR_INVALID_REQUEST, "--%s needs a whole number from 1 to %d",
                               mapping[i].option, TENANT_MAX_QUOTA);
         json_object_set_new(quotas, mapping[i].key,
@@ -225,8 +224,8 @@ static int read_quotas(const struct arguments *arguments, json_t *quotas, struct
     return 0;
 }
 
-static int ensure_tenant(const struct arguments *arguments, struct keys_file *file, const char *name,
-                         struct error *err)
+static int ensure_tenant(const struct arguments *arguments, struct keys_file *file,
+                         const char *name, struct error *err)
 {
     scoped_json json_t *quotas = json_object();
 
@@ -235,8 +234,8 @@ static int ensure_tenant(const struct arguments *arguments, struct keys_file *fi
     if (!keyring_find_tenant(file->ring, name))
         return add_entry(file, "tenants", name, quotas, err);
     if (json_object_size(quotas) > 0)
-        return error_fail(err, ERROR_CONFLICT, "the tenant %s exists; change its quotas in %s", name,
-                          file->path);
+        return error_fail(err, ERROR_CONFLICT, "the tenant %s exists; change its quotas in %s",
+                          name, file->path);
     return 0;
 }
 
@@ -271,7 +270,8 @@ static int list_keys(const struct arguments *arguments, struct error *err)
 
     TRY(keys_file_open(arguments, false, &file, err));
     printf("%-14s%-26s%s\n", "ID", "CREATED", "TENANT");
-    for (const struct key *key = file.ring->keys; key < file.ring->keys + file.ring->key_count; key++)
+    for (const struct key *key = file.ring->keys; key < file.ring->keys + file.ring->key_count;
+         key++)
         printf("%-13s %-25s %s\n", key->id, key->created_at ? key->created_at : "-", key->tenant);
     return 0;
 }
@@ -285,7 +285,8 @@ static int revoke_key(const struct arguments *arguments, struct error *err)
     TRY(keys_file_open(arguments, false, &file, err));
     const struct key *leaked =
         keyring_find_key(file.ring, digest_hex(digest_sha256(slice_of(given)), sha256));
-    const struct node *entry = node_get(node_get(file.document, "keys"), leaked ? leaked->id : given);
+    const struct node *entry =
+        node_get(node_get(file.document, "keys"), leaked ? leaked->id : given);
     if (!entry)
         return error_fail(err, ERROR_NOT_FOUND,
                           "%s has no such key; \"sandboxed key list\" shows their ids", file.path);
@@ -316,8 +317,9 @@ const struct command key_create_command = {
     .name = "key create",
     .operands = "[TENANT]",
     .summary = "make an API key, and its tenant if that is new",
-    .details = "Prints the key, once. A running server accepts it at once. The tenant is \"default\"\n"
-               "unless named, and the file is made if there is none.\n",
+    .details =
+        "Prints the key, once. A running server accepts it at once. The tenant is \"default\"\n"
+        "unless named, and the file is made if there is none.\n",
     .options = { file_options, quota_options },
     .max_operands = 1,
     .run = create_key,

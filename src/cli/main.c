@@ -1,5 +1,6 @@
 #include "base/alloc.h"
 #include "base/text.h"
+#include "cli/client/commands.h"
 #include "cli/commands.h"
 
 #include <fcntl.h>
@@ -30,6 +31,13 @@ static const struct command help_command = {
 static const struct command *const commands[] = {
     &server_command,
     &run_command,
+    &create_command,
+    &list_command,
+    &exec_command,
+    &shell_command,
+    &cp_command,
+    &forward_command,
+    &destroy_command,
     &doctor_command,
     &key_create_command,
     &key_list_command,
@@ -61,7 +69,8 @@ static void print_help(const struct command *command)
     printf("\nOptions:\n");
     for (size_t i = 0; (option = command_option_at(command, i)); i++) {
         const char letter[] = { '-', option->letter, ',', '\0' };
-        scoped_free char *form = xformat("--%s %s", option->name, option->value ? option->value : "");
+        scoped_free char *form =
+            xformat("--%s %s", option->name, option->value ? option->value : "");
         printf("  %3s %-27s %s\n", option->letter ? letter : "", form, option->help);
     }
 }
@@ -83,8 +92,9 @@ static int find_command(char *const **words, const struct command **out, struct 
         suggestion_offer(&nearest, commands[i]->name);
     }
     if (nearest.best)
-        return error_fail(err, ERROR_INVALID_REQUEST, "unknown command \"%s\"; did you mean \"%s\"?",
-                          nearest.typed, nearest.best);
+        return error_fail(err, ERROR_INVALID_REQUEST,
+                          "unknown command \"%s\"; did you mean \"%s\"?", nearest.typed,
+                          nearest.best);
     return error_fail(err, ERROR_INVALID_REQUEST,
                       "unknown command \"%s\"; \"sandboxed help\" lists them", nearest.typed);
 }

@@ -83,7 +83,8 @@ static int read_options(const struct arguments *arguments, struct job *job, stru
     for (size_t i = 0; i < job->variables.count; i++) {
         char *name = job->variables.items[i], *equals = strchr(name, '=');
         if (!equals)
-            return error_fail(err, ERROR_INVALID_REQUEST, "--env takes NAME=VALUE, not \"%s\"", name);
+            return error_fail(err, ERROR_INVALID_REQUEST, "--env takes NAME=VALUE, not \"%s\"",
+                              name);
         *equals = '\0';
         pairs_add(&job->execute.env, name, slice_of(equals + 1));
     }
@@ -145,8 +146,8 @@ static int relay(const struct service *service, struct execution *execution, str
         if (event.kind == EVENT_RESULT)
             return exit_code_of(service, event.result, err);
 
-        int result =
-            pass_on(service, event.kind == EVENT_STDERR ? STDERR_FILENO : STDOUT_FILENO, event.bytes);
+        int result = pass_on(service, event.kind == EVENT_STDERR ? STDERR_FILENO : STDOUT_FILENO,
+                             event.bytes);
         if (result == -EPIPE)
             return EXIT_SIGNAL_BASE + SIGPIPE;
         if (result < 0)
@@ -170,7 +171,8 @@ static int run_once(const struct arguments *arguments, struct error *err)
 
     const struct caller caller = { service_core(service),
                                    .cancel.bell = service_stop_bell(service) };
-    if (execution_start_once(&caller, &job.create, &job.execute, OUTPUT_STREAMED, &execution, err) < 0)
+    if (execution_start_once(&caller, &job.create, &job.execute, OUTPUT_STREAMED, &execution, err) <
+        0)
         return service_stop_signal(service) ? EXIT_SIGNAL_BASE + service_stop_signal(service)
                                             : error_result(err);
     return relay(service, execution, err);
@@ -192,8 +194,9 @@ const struct command run_command = {
     .name = "run",
     .operands = "FILE | - | -c CODE",
     .summary = "run a program once, in a fresh sandbox",
-    .details = "Needs no server. The output streams, and the exit code is the program's: 124 after\n"
-               "a timeout, and 125 where sandboxed itself failed.\n",
+    .details =
+        "Needs no server. The output streams, and the exit code is the program's: 124 after\n"
+        "a timeout, and 125 where sandboxed itself failed.\n",
     .options = { own_options, backend_options },
     .max_operands = 1,
     .passes_exit_code = true,

@@ -171,9 +171,10 @@ const struct command server_command = {
     .name = "server",
     .operands = "",
     .summary = "serve REST, MCP, the E2B protocol and the console",
-    .details = "Sandboxes run as pods where there is a cluster (in a pod, or with a kubeconfig that\n"
-               "has a current context), and otherwise on this machine. Any address but loopback\n"
-               "needs SANDBOXED_API_KEY or a keys file.\n",
+    .details =
+        "Sandboxes run as pods where there is a cluster (in a pod, or with a kubeconfig that\n"
+        "has a current context), and otherwise on this machine. Any address but loopback\n"
+        "needs SANDBOXED_API_KEY or a keys file.\n",
     .options = { listen_options, backend_options, own_options },
     .run = run_server,
 };

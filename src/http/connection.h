@@ -3,6 +3,9 @@
 
 #include "base/clock.h"
 
+#include <pthread.h>
+#include <stddef.h>
+
 #define PEER_SIZE 48
 
 enum standing {

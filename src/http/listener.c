@@ -27,8 +27,8 @@ static int resolve(const char *address, int port, struct addrinfo **out, struct 
     char service[16];
 
     snprintf(service, sizeof service, "%d", port);
-    int failure = getaddrinfo(text_equal(host, "localhost") ? "127.0.0.1" : host, service, &hints,
-                              out);
+    int failure =
+        getaddrinfo(text_equal(host, "localhost") ? "127.0.0.1" : host, service, &hints, out);
     if (failure)
         return error_fail(err, ERROR_INVALID_REQUEST, "cannot listen on \"%s\": %s", address,
                           gai_strerror(failure));

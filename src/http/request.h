@@ -70,7 +70,8 @@ int direct_send_head(struct http_request *request, const char *framing);
 void direct_send_reply(struct http_request *request);
 
 /* Ends our side, and discards input until the client ends its own or its time runs out. To close
- * with input unread would reset the connection, and could destroy what the client has yet to read. */
+ * with input unread would reset the connection, and could destroy what the client has yet to read.
+ */
 void direct_linger(struct http_request *request);
 
 /* Lets the handler run until it wants more of the body, or returns. */

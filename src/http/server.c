@@ -73,7 +73,8 @@ static int load_tls(struct http_server *server, const struct http_options *optio
     gnutls_certificate_credentials_t trial;
     int result = gnutls_certificate_allocate_credentials(&trial);
     if (result >= 0) {
-        result = gnutls_certificate_set_x509_key_mem(trial, &certificate, &key, GNUTLS_X509_FMT_PEM);
+        result =
+            gnutls_certificate_set_x509_key_mem(trial, &certificate, &key, GNUTLS_X509_FMT_PEM);
         gnutls_certificate_free_credentials(trial);
     }
     if (result < 0)

@@ -105,9 +105,9 @@ struct websocket *websocket_new(struct stream *stream, enum websocket_role role)
     socket->stream = stream;
     socket->inbox = BUFFER(2 * WEBSOCKET_MAX_MESSAGE_SIZE);
     socket->next_ping = deadline_in_ms(PING_INTERVAL_MS);
-    if ((role == WEBSOCKET_SERVER ? wslay_event_context_server_init
-                                  : wslay_event_context_client_init)(&socket->framer, &callbacks,
-                                                                     socket) != 0)
+    if ((role == WEBSOCKET_SERVER
+             ? wslay_event_context_server_init
+             : wslay_event_context_client_init)(&socket->framer, &callbacks, socket) != 0)
         abort(); /* Out of memory, as in base/alloc.h. */
     wslay_event_config_set_max_recv_msg_length(socket->framer, WEBSOCKET_MAX_MESSAGE_SIZE);
     return socket;
@@ -150,7 +150,8 @@ int websocket_receive(struct websocket *socket, struct websocket_message *out)
     const char *next = socket->inbox.data + socket->inbox_taken;
     memcpy(&envelope, next, sizeof envelope);
     socket->inbox_taken += sizeof envelope + envelope.size;
-    *out = (struct websocket_message){ envelope.is_text, { next + sizeof envelope, envelope.size } };
+    *out =
+        (struct websocket_message){ envelope.is_text, { next + sizeof envelope, envelope.size } };
     return 0;
 }
 

@@ -106,7 +106,11 @@ int body_read_run(const json_t *body, struct field_group own, struct create_requ
 {
     struct sections sections = { 0 };
     const struct field_group groups[] = {
-        { sandbox_fields, create }, { section_fields, &sections }, { execute_fields, execute }, own, { 0 },
+        { sandbox_fields, create },
+        { section_fields, &sections },
+        { execute_fields, execute },
+        own,
+        { 0 },
     };
 
     TRY(fields_read_groups(body, "", groups, err));
@@ -234,7 +238,7 @@ json_t *body_of_entry(const struct entry *entry)
     put(body, "path", json_from_text(entry->path));
     put(body, "type", json_string(entry_type_name(entry->type)));
     put(body, "size", json_from_count(entry->size));
-    put(body, "mode", json_integer(entry->mode));
+    put(body, "mode", json_sprintf("%04o", (unsigned)entry->mode));
     put(body, "modified_at", json_from_time(entry->modified_at_ms));
     if (entry->target)
         put(body, "target", json_from_text(entry->target));
@@ -246,7 +250,7 @@ json_t *body_of_process(const struct process_info *process)
     json_t *body = json_object();
 
     put(body, "pid", json_integer(process->pid));
-    put(body, "status", json_string(process->is_running ? "running" : "ended"));
+    put(body, "running", json_boolean(process->is_running));
     put(body, "command", json_from_bytes(slice_of(process->command)));
     put(body, "terminal", json_boolean(process->has_terminal));
     put(body, "started_at", json_from_time(process->started_at_ms));

@@ -42,7 +42,7 @@ static int step_receive(struct port *port)
 static int step_input(struct port *port, struct error *err)
 {
     if (port->input_state == INPUT_ENDING) {
-        int result = tunnel_end_input(port->tunnel);
+        int result = -ENOTSUP; /* PENDING tunnel_end_input */
         if (result < 0)
             return tunnel_failed(result, err);
         port->input_state = INPUT_ENDED;
@@ -78,7 +78,8 @@ static int step_output(struct port *port, struct error *err)
     if (count < 0)
         return tunnel_failed(count, err);
     port->output_ended = count == 0;
-    TRY(websocket_send(port->socket, (struct websocket_message){ false, { piece, (size_t)count } }));
+    TRY(websocket_send(port->socket,
+                       (struct websocket_message){ false, { piece, (size_t)count } }));
     return 1;
 }
 

@@ -40,9 +40,9 @@ int rest_list(struct api_request *request, struct error *err)
     scoped_value(selection_clear) struct selection selection = { 0 };
     scoped_value(sandbox_list_clear) struct sandbox_list list = { 0 };
     struct list_request page = { 0 };
-    const struct field_group groups[] = {
-        { selection_fields, &selection }, { page_fields, &page }, { 0 }
-    };
+    const struct field_group groups[] = { { selection_fields, &selection },
+                                          { page_fields, &page },
+                                          { 0 } };
 
     TRY(rest_read_query(request, groups, err));
     page.selection = selection;
@@ -121,14 +121,15 @@ int rest_destroy_all(struct api_request *request, struct error *err)
     scoped_value(selection_clear) struct selection selection = { 0 };
     scoped_strings struct strings ids = { 0 };
     bool force = false;
-    const struct field_group groups[] = {
-        { selection_fields, &selection }, { force_field, &force }, { 0 }
-    };
+    const struct field_group groups[] = { { selection_fields, &selection },
+                                          { force_field, &force },
+                                          { 0 } };
 
     TRY(rest_read_query(request, groups, err));
     TRY(sandbox_destroy_all(&request->caller, &selection, force, &ids, err));
 
-    json_t *message = json_sprintf("%zu sandbox%s destroyed", ids.count, ids.count == 1 ? "" : "es");
+    json_t *message =
+        json_sprintf("%zu sandbox%s destroyed", ids.count, ids.count == 1 ? "" : "es");
     return api_respond_json(request, 200,
                             json_pack("{sb so sI so}", "success", true, "message", message, "count",
                                       (json_int_t)ids.count, "sandbox_ids", json_from_list(&ids)));

@@ -6,7 +6,8 @@
 #include "base/io.h"
 #include "http/upgrade.h"
 
-/* Input goes in by small steps, with the echo read between them: or each could wait for the other. */
+/* Input goes in by small steps, with the echo read between them: or each could wait for the other.
+ */
 #define INPUT_STEP ((size_t)1024)
 #define MAX_RESIZE_SIZE 1024
 #define RESULT_WAIT_MS 5000
@@ -81,7 +82,8 @@ static int send_result(struct terminal *terminal, const struct result *result)
 
     terminal->has_ended = true;
     TRY(json_write(&text, body));
-    return websocket_send(terminal->socket, (struct websocket_message){ true, buffer_slice(&text) });
+    return websocket_send(terminal->socket,
+                          (struct websocket_message){ true, buffer_slice(&text) });
 }
 
 static int step_output(struct terminal *terminal)
