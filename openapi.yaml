@@ -1,0 +1,894 @@
+openapi: 3.1.0
+info:
+  title: sandboxed
+  version: "1"
+  summary: Runs AI agents' code in isolated, short-lived sandboxes.
+  description: >-
+    The schemas give the clean form of each request. The server also takes null for an absent field,
+    numbers and booleans in quotes, trailing commas, and raw line breaks inside strings. The operator
+    sets the defaults and ceilings; those shown are the built-in ones.
+  license: {name: MIT, identifier: MIT}
+servers:
+  - url: /
+security:
+  - key: []
+
+paths:
+  /api/v1/sandboxes:
+    post:
+      operationId: createSandbox
+      summary: Create a sandbox
+      tags: [sandboxes]
+      requestBody: &create-body
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/CreateRequest"}
+            example: {language: python, name: data-processing}
+      responses: &create-responses
+        "201": {$ref: "#/components/responses/Sandbox"}
+        "202":
+          description: It was still starting after wait_seconds. Calls on it wait for the start.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Sandbox"}
+        default: &error {$ref: "#/components/responses/Error"}
+    get:
+      operationId: listSandboxes
+      summary: List the tenant's sandboxes, oldest first
+      tags: [sandboxes]
+      parameters:
+        - $ref: "#/components/parameters/label"
+        - $ref: "#/components/parameters/namespace"
+        - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 100}}
+        - {name: cursor, in: query, description: A page's next_cursor., schema: {type: string}}
+      responses:
+        "200":
+          description: One page.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [success, sandboxes, count]
+                additionalProperties: false
+                properties:
+                  success: {const: true}
+                  sandboxes: {type: array, items: {$ref: "#/components/schemas/Sandbox"}}
+                  count: {type: integer, description: On this page.}
+                  next_cursor: {type: string, description: Absent on the last page.}
+        default: *error
+    delete:
+      operationId: destroySandboxes
+      summary: Destroy every sandbox that has the labels, of which one is required
+      tags: [sandboxes]
+      parameters:
+        - $ref: "#/components/parameters/label"
+        - $ref: "#/components/parameters/namespace"
+        - $ref: "#/components/parameters/force"
+      responses:
+        "200":
+          description: Those that were destroyed.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [success, message, count, sandbox_ids]
+                additionalProperties: false
+                properties:
+                  success: {const: true}
+                  message: {type: string}
+                  count: {type: integer}
+                  sandbox_ids: {type: array, items: {type: string}}
+        default: *error
+
+  /api/v1/sandbox/create:
+    post:
+      operationId: createSandboxByVerb
+      summary: Create a sandbox; the same as POST /api/v1/sandboxes
+      tags: [sandboxes]
+      requestBody: *create-body
+      responses: *create-responses
+
+  /api/v1/sandbox/destroy:
+    post:
+      operationId: destroySandboxByVerb
+      summary: Destroy a sandbox; the same as DELETE /api/v1/sandboxes/{id}
+      tags: [sandboxes]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [sandbox_id]
+              additionalProperties: false
+              properties:
+                sandbox_id: {type: string, description: An id or a name.}
+                namespace: {type: string, description: Narrows a name.}
+                force: {type: boolean, default: false}
+      responses: &done
+        "200": {$ref: "#/components/responses/Done"}
+        default: *error
+
+  /api/v1/sandboxes/{id}:
+    parameters: &sandbox
+      - &id {$ref: "#/components/parameters/id"}
+      - &namespace {$ref: "#/components/parameters/namespace"}
+    get:
+      operationId: getSandbox
+      summary: Describe a sandbox
+      tags: [sandboxes]
+      responses: &described
+        "200": {$ref: "#/components/responses/Sandbox"}
+        default: *error
+    patch:
+      operationId: changeSandbox
+      summary: Change when a sandbox expires
+      tags: [sandboxes]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                ttl_seconds:
+                  type: number
+                  exclusiveMinimum: 0
+                  description: From now, within the ceiling on total age.
+                idle_timeout_seconds: {type: number, minimum: 0}
+      responses: *described
+    delete:
+      operationId: destroySandbox
+      summary: Destroy a sandbox
+      tags: [sandboxes]
+      parameters:
+        - $ref: "#/components/parameters/force"
+      responses: *done
+
+  /api/v1/execute:
+    post:
+      operationId: execute
+      summary: Run code, a shell line or a program in a sandbox
+      tags: [execution]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/ExecuteRequest"}
+            example: {sandbox_id: data-processing, code: print(6 * 7)}
+      responses: &executed
+        "200":
+          description: The program has ended, in whatever way; or with `stream`, its events.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Result"}
+            text/event-stream:
+              schema:
+                type: string
+                description: >-
+                  Events `stdout` and `stderr` ({text}), `display` (a MIME bundle), and last `result`.
+        default: *error
+
+  /api/v1/run:
+    post:
+      operationId: run
+      summary: Create a sandbox, execute in it, and destroy it
+      tags: [execution]
+      requestBody: &run-body
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/RunRequest"}
+            example: {language: bash, code: echo hello}
+      responses: *executed
+
+  /execute:
+    post:
+      operationId: runAtRoot
+      summary: The same as POST /api/v1/run
+      tags: [execution]
+      requestBody: *run-body
+      responses: *executed
+
+  /api/v1/sandboxes/{id}/files:
+    parameters:
+      - *id
+      - *namespace
+      - name: path
+        in: query
+        required: true
+        description: A relative path starts at /home/user.
+        schema: {type: string, minLength: 1}
+    put:
+      operationId: writeFile
+      summary: Write a file and its parents. If the body is cut short, an old file stays whole
+      tags: [files]
+      parameters:
+        - name: mode
+          in: query
+          description: Octal. By default the old file's, or 644.
+          schema: {type: string, pattern: "^0?[0-7]{3}$"}
+      requestBody: &bytes
+        content:
+          application/octet-stream:
+            schema: {type: string, format: binary}
+      responses:
+        "200":
+          description: The file as written.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Entry"}
+        default: *error
+    get:
+      operationId: readFile
+      summary: Read a file
+      tags: [files]
+      responses:
+        "200":
+          description: Its bytes, as an attachment.
+          content:
+            application/octet-stream:
+              schema: {type: string, format: binary}
+        default: *error
+    delete:
+      operationId: removeFile
+      summary: Remove a file, or a directory with all that it holds
+      tags: [files]
+      responses: *done
+
+  /api/v1/sandboxes/{id}/entries:
+    parameters: &tree
+      - *id
+      - *namespace
+      - {name: path, in: query, description: "A directory; by default the home.", schema: {type: string}}
+    get:
+      operationId: listEntries
+      summary: List a directory
+      tags: [files]
+      parameters:
+        - {name: depth, in: query, schema: {type: integer, minimum: 1, default: 1}}
+      responses:
+        "200":
+          description: Sorted by path.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [success, entries]
+                properties:
+                  success: {const: true}
+                  entries: {type: array, items: {$ref: "#/components/schemas/Entry"}}
+        default: *error
+
+  /api/v1/sandboxes/{id}/archive:
+    parameters: *tree
+    put:
+      operationId: writeArchive
+      summary: Unpack a tar, tar.gz or zip archive into a directory
+      tags: [files]
+      requestBody: *bytes
+      responses: *done
+    get:
+      operationId: readArchive
+      summary: Pack a directory's contents
+      tags: [files]
+      responses:
+        "200":
+          description: A tar archive, as an attachment.
+          content:
+            application/x-tar:
+              schema: {type: string, format: binary}
+        default: *error
+
+  /api/v1/sandboxes/{id}/processes:
+    parameters: *sandbox
+    post:
+      operationId: startProcess
+      summary: Start a background process, which by default has no timeout
+      tags: [processes]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/ProcessRequest"}
+            example: {command: sleep 60}
+      responses:
+        "201":
+          description: It has started.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [success, pid]
+                properties:
+                  success: {const: true}
+                  pid: {type: integer, description: As seen inside the sandbox.}
+        default: *error
+    get:
+      operationId: listProcesses
+      summary: List the background processes
+      tags: [processes]
+      responses:
+        "200":
+          description: Running and recently ended ones.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [success, processes]
+                properties:
+                  success: {const: true}
+                  processes: {type: array, items: {$ref: "#/components/schemas/Process"}}
+        default: *error
+
+  /api/v1/sandboxes/{id}/processes/{pid}:
+    parameters: &process
+      - *id
+      - *namespace
+      - {name: pid, in: path, required: true, schema: {type: integer, minimum: 1, maximum: 2147483647}}
+    get:
+      operationId: getProcess
+      summary: Get a process's state, and its Result once it has ended
+      tags: [processes]
+      parameters:
+        - name: wait_seconds
+          in: query
+          description: How long to wait for it to end.
+          schema: {type: number, minimum: 0, default: 0}
+        - {name: max_output_bytes, in: query, schema: {type: integer, minimum: 0}}
+        - &encoding {name: encoding, in: query, schema: {$ref: "#/components/schemas/Encoding"}}
+      responses:
+        "200":
+          description: Where `running` is false, the fields of a Result are there too.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Process"}
+        default: *error
+
+  /api/v1/sandboxes/{id}/processes/{pid}/output:
+    parameters: *process
+    get:
+      operationId: streamOutput
+      summary: Stream a process's output from an offset
+      tags: [processes]
+      parameters:
+        - &offset
+          name: offset
+          in: query
+          description: Counts the bytes of both streams. Past the end it means "from now on".
+          schema: {type: integer, minimum: 0, default: 0}
+        - *encoding
+      responses:
+        "200":
+          description: >-
+            Events `stdout` and `stderr` ({text, offset}), `gap` ({bytes, offset}) for output that is
+            no longer kept, and last `result`. `offset` is where to resume after the event.
+          content:
+            text/event-stream:
+              schema: {type: string}
+        default: *error
+
+  /api/v1/sandboxes/{id}/processes/{pid}/input:
+    parameters: *process
+    post:
+      operationId: sendInput
+      summary: Write to a process's standard input, or close it
+      tags: [processes]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                data: {type: string}
+                encoding: {$ref: "#/components/schemas/Encoding"}
+                close: {type: boolean, default: false}
+      responses: *done
+
+  /api/v1/sandboxes/{id}/processes/{pid}/signal:
+    parameters: *process
+    post:
+      operationId: sendSignal
+      summary: Signal a process's group
+      tags: [processes]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [signal]
+              additionalProperties: false
+              properties:
+                signal: {type: [string, integer], examples: [SIGTERM, 9]}
+      responses: *done
+
+  /api/v1/sandboxes/{id}/processes/{pid}/terminal:
+    parameters: *process
+    get:
+      operationId: openTerminal
+      summary: Attach to a process's terminal, over a WebSocket
+      tags: [processes]
+      parameters:
+        - *offset
+      responses:
+        "101":
+          description: >-
+            Binary messages carry input and output. A text message {cols, rows} resizes. The server's
+            last message is the Result, as text.
+        default: *error
+
+  /api/v1/sandboxes/{id}/sessions:
+    parameters: *sandbox
+    get:
+      operationId: listSessions
+      summary: List the sessions
+      tags: [execution]
+      responses:
+        "200":
+          description: A session begins with the first execution that names it.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [success, sessions]
+                properties:
+                  success: {const: true}
+                  sessions: {type: array, items: {$ref: "#/components/schemas/Session"}}
+        default: *error
+
+  /api/v1/sandboxes/{id}/sessions/{name}:
+    parameters:
+      - *id
+      - *namespace
+      - {name: name, in: path, required: true, schema: {type: string, minLength: 1}}
+    delete:
+      operationId: endSession
+      summary: End a session, and drop its variables
+      tags: [execution]
+      responses: *done
+
+  /api/v1/sandboxes/{id}/ports/{port}:
+    parameters:
+      - *id
+      - *namespace
+      - {name: port, in: path, required: true, schema: {type: integer, minimum: 1, maximum: 65535}}
+    get:
+      operationId: openPort
+      summary: Connect to a port inside, over a WebSocket
+      tags: [processes]
+      responses:
+        "101":
+          description: Binary messages carry one TCP connection. An empty message ends one direction.
+        default: *error
+
+  /api/v1/runtimes:
+    get:
+      operationId: listRuntimes
+      summary: List the languages
+      tags: [server]
+      responses:
+        "200":
+          description: Sorted by name.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [success, runtimes]
+                properties:
+                  success: {const: true}
+                  runtimes: {type: array, items: {$ref: "#/components/schemas/Runtime"}}
+        default: *error
+
+  /health:
+    get:
+      operationId: health
+      summary: Say that the server is alive
+      tags: [server]
+      security: []
+      responses:
+        "200":
+          description: It is.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [status, version, backend, timestamp]
+                additionalProperties: false
+                properties:
+                  status: {const: healthy}
+                  version: {type: string}
+                  backend: {enum: [local, kubernetes]}
+                  timestamp: {type: string, format: date-time}
+        default: *error
+
+  /ready:
+    get:
+      operationId: ready
+      summary: Say whether the server can make sandboxes and is not shutting down
+      tags: [server]
+      security: []
+      responses:
+        "200":
+          description: It can.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [status]
+                properties:
+                  status: {const: ready}
+        default: *error
+
+  /metrics:
+    get:
+      operationId: metrics
+      summary: Get Prometheus metrics, with a key of the tenant "default"
+      tags: [server]
+      responses:
+        "200":
+          description: The text exposition format.
+          content:
+            text/plain:
+              schema: {type: string}
+        default: *error
+
+  /openapi.json:
+    get:
+      operationId: openapi
+      summary: Get this document
+      tags: [server]
+      security: []
+      responses:
+        "200":
+          description: It, as JSON.
+          content:
+            application/json:
+              schema: {type: object}
+        default: *error
+
+  /:
+    get:
+      operationId: console
+      summary: Get the console's page
+      tags: [server]
+      security: []
+      responses:
+        "200":
+          description: The page.
+          content:
+            text/html:
+              schema: {type: string}
+        default: *error
+
+  /console/{file}:
+    parameters:
+      - {name: file, in: path, required: true, schema: {type: string, minLength: 1}}
+    get:
+      operationId: consoleFile
+      summary: Get one of the console's scripts, styles and images
+      tags: [server]
+      security: []
+      responses:
+        "200":
+          description: The file.
+          content:
+            "*/*":
+              schema: {type: string}
+        default: *error
+
+components:
+  securitySchemes:
+    key:
+      type: http
+      scheme: bearer
+      description: Needed where the server has an API key or a keys file.
+
+  parameters:
+    id:
+      name: id
+      in: path
+      required: true
+      description: A sandbox's id, or a name that only one has.
+      schema: {type: string, minLength: 1}
+    namespace:
+      name: namespace
+      in: query
+      description: Narrows a list or a name. An id alone finds a sandbox.
+      schema: {type: string}
+    label:
+      name: label
+      in: query
+      description: KEY=VALUE, or KEY for any value. All must match.
+      schema: {type: array, items: {type: string}}
+    force:
+      name: force
+      in: query
+      description: Kill running code at once, without SIGTERM and two seconds to end.
+      schema: {type: boolean, default: false}
+
+  responses:
+    Sandbox:
+      description: The sandbox.
+      content:
+        application/json:
+          schema: {$ref: "#/components/schemas/Sandbox"}
+    Done:
+      description: It is done.
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [success, message]
+            additionalProperties: false
+            properties:
+              success: {const: true}
+              message: {type: string}
+    Error:
+      description: The call failed. 429 and 503 carry Retry-After.
+      content:
+        application/json:
+          schema: {$ref: "#/components/schemas/Error"}
+
+  schemas:
+    Error:
+      type: object
+      required: [success, code, error]
+      additionalProperties: false
+      properties:
+        success: {const: false}
+        code:
+          enum:
+            - invalid_request
+            - unsupported_language
+            - is_directory
+            - unauthorized
+            - forbidden
+            - permission_denied
+            - sandbox_not_found
+            - not_found
+            - conflict
+            - too_large
+            - quota_exceeded
+            - backend_unavailable
+            - disk_full
+            - internal
+        error: {type: string, description: "The field or the cause, and the way out."}
+
+    Encoding:
+      enum: [utf-8, base64]
+      default: utf-8
+      description: With base64, input and output are exact bytes.
+
+    Text:
+      type: object
+      additionalProperties: {type: string}
+
+    Limits:
+      type: object
+      additionalProperties: false
+      properties:
+        memory_mb: {type: integer, minimum: 64, default: 1024}
+        cpus: {type: number, minimum: 0.05, default: 1}
+        processes: {type: integer, minimum: 8, default: 512}
+        disk_mb: {type: integer, minimum: 1, default: 512}
+
+    Network:
+      default: none
+      oneOf:
+        - const: none
+        - type: object
+          additionalProperties: false
+          properties:
+            allow:
+              type: array
+              items: {type: string}
+              description: HOST or HOST:PORT. "*.example.com" is every name below; "*" any public host.
+
+    CreateRequest:
+      type: object
+      required: [language]
+      additionalProperties: false
+      properties:
+        language: &language {type: string, description: A runtime's name or alias., examples: [python]}
+        name: &name {type: string, maxLength: 128}
+        namespace: &text {type: string}
+        labels: &labels {$ref: "#/components/schemas/Text", description: Valid as Kubernetes labels.}
+        env: &env {$ref: "#/components/schemas/Text"}
+        files: &files {$ref: "#/components/schemas/Text", description: "Text to write first, by path."}
+        limits: &limits {$ref: "#/components/schemas/Limits"}
+        network: &network {$ref: "#/components/schemas/Network"}
+        ttl_seconds: &ttl {type: number, exclusiveMinimum: 0, default: 86400}
+        idle_timeout_seconds: &idle
+          type: number
+          minimum: 0
+          default: 1800
+          description: 0 is the longest that the operator allows.
+        wait_seconds: &wait {type: number, minimum: 0, default: 120}
+        image: &image {type: string, description: "On Kubernetes, where the operator allows it."}
+        root: &root {type: boolean, default: false, description: "Likewise: uid 0 and a writable root."}
+
+    ExecuteRequest:
+      type: object
+      description: Needs exactly one of code, command and argv.
+      required: [sandbox_id]
+      additionalProperties: false
+      properties:
+        sandbox_id: {type: string, description: An id or a name.}
+        namespace: {type: string, description: Narrows a name.}
+        code: &code {type: string, description: "Source in the sandbox's language, or in `language`."}
+        command: &command {type: string, description: A shell line.}
+        argv: &argv {type: array, items: {type: string}, minItems: 1}
+        language: *language
+        session: &session {type: string, description: Keeps variables between the calls that name it.}
+        stdin: *text
+        stdin_path: &stdin-path {type: string, description: A file to read standard input from.}
+        encoding: &encoding-field {$ref: "#/components/schemas/Encoding"}
+        env: *env
+        cwd: *text
+        files: *files
+        timeout_seconds: &timeout {type: number, exclusiveMinimum: 0, default: 60}
+        compile_timeout_seconds: *timeout
+        max_output_bytes: &cap {type: integer, minimum: 0, maximum: 16777216, default: 1048576}
+        stream: &stream {type: boolean, default: false}
+
+    RunRequest:
+      type: object
+      description: The fields of CreateRequest and of ExecuteRequest.
+      required: [language]
+      additionalProperties: false
+      properties:
+        language: *language
+        name: *name
+        namespace: *text
+        labels: *labels
+        limits: *limits
+        network: *network
+        ttl_seconds: *ttl
+        idle_timeout_seconds: *idle
+        wait_seconds: *wait
+        image: *image
+        root: *root
+        code: *code
+        command: *command
+        argv: *argv
+        session: *session
+        stdin: *text
+        stdin_path: *stdin-path
+        encoding: *encoding-field
+        env: *env
+        cwd: *text
+        files: *files
+        timeout_seconds: *timeout
+        compile_timeout_seconds: *timeout
+        max_output_bytes: *cap
+        stream: *stream
+
+    ProcessRequest:
+      type: object
+      description: Needs exactly one of code, command and argv.
+      additionalProperties: false
+      properties:
+        code: *code
+        command: *command
+        argv: *argv
+        language: *language
+        stdin: {type: string, description: "Without it, input stays open."}
+        stdin_path: *stdin-path
+        encoding: *encoding-field
+        env: *env
+        cwd: *text
+        files: *files
+        timeout_seconds: {type: number, exclusiveMinimum: 0}
+        compile_timeout_seconds: *timeout
+        max_output_bytes: *cap
+        terminal:
+          type: [object, boolean]
+          additionalProperties: false
+          properties:
+            cols: {type: integer, minimum: 1, default: 80}
+            rows: {type: integer, minimum: 1, default: 24}
+
+    Sandbox:
+      type: object
+      required:
+        [success, sandbox_id, status, name, language, namespace, labels, limits, network, created_at,
+         expires_at, idle_timeout_seconds, enforced]
+      additionalProperties: false
+      properties:
+        success: {const: true}
+        sandbox_id: {type: string, examples: [data-processing-4k7qz0m2xe]}
+        status: {enum: [starting, running, ended]}
+        name: {type: [string, "null"]}
+        language: *text
+        namespace: *text
+        labels: *labels
+        limits: *limits
+        network: *network
+        image: *text
+        root: {type: boolean}
+        created_at: &time {type: string, format: date-time}
+        expires_at: *time
+        idle_timeout_seconds: {type: number}
+        enforced:
+          type: object
+          description: Each is true only where the limit really holds.
+          required: [memory, cpus, processes, disk, network]
+          additionalProperties: {type: boolean}
+
+    Result:
+      type: object
+      required:
+        [success, outcome, exit_code, stdout, stderr, output, truncated, stdout_bytes, stderr_bytes,
+         duration_ms, cpu_ms, peak_memory_bytes]
+      additionalProperties: false
+      properties:
+        success: {type: boolean, description: It exited with 0.}
+        outcome: {enum: [exited, signaled, timeout, out_of_memory, compile_error, cancelled, lost]}
+        exit_code: {type: integer, description: "As a shell reports it; -1 when cancelled or lost."}
+        signal: {type: string, examples: [SIGTERM]}
+        error: {type: string, description: Why it is no success.}
+        stdout: *text
+        stderr: *text
+        output: {type: string, description: "Both streams, in the order of arrival."}
+        truncated: {type: boolean}
+        stdout_bytes: {type: integer}
+        stderr_bytes: {type: integer}
+        duration_ms: {type: number}
+        cpu_ms: {type: number}
+        peak_memory_bytes: {type: integer}
+        compile_ms: {type: number}
+        displays: {type: array, items: {type: object}, description: A session's MIME bundles.}
+        exception:
+          type: object
+          required: [name, message, traceback]
+          additionalProperties: {type: string}
+        session_restarted: {type: boolean, description: The session's variables were lost.}
+
+    Entry:
+      type: object
+      required: [name, path, type, size, mode, modified_at]
+      properties:
+        name: *text
+        path: {type: string, description: Absolute.}
+        type: {enum: [file, directory, symlink, other]}
+        size: {type: integer}
+        mode: {type: string, pattern: "^[0-7]{4}$", examples: ["0644"]}
+        modified_at: *time
+        target: {type: string, description: Of a symlink.}
+
+    Process:
+      type: object
+      required: [pid, running, command, terminal, started_at, output_bytes]
+      properties:
+        pid: {type: integer}
+        running: {type: boolean}
+        command: *text
+        terminal: {type: boolean}
+        started_at: *time
+        output_bytes: {type: integer, description: The offset of the end of its output so far.}
+
+    Session:
+      type: object
+      required: [name, language, busy, started_at]
+      additionalProperties: false
+      properties:
+        name: *text
+        language: *text
+        busy: {type: boolean}
+        started_at: *time
+
+    Runtime:
+      type: object
+      required: [name, aliases, available, sessions]
+      additionalProperties: false
+      properties:
+        name: *text
+        aliases: {type: array, items: {type: string}}
+        available: {type: boolean}
+        sessions: {type: boolean}
+        error: {type: string, description: "Where it is not available, what to install or set."}
