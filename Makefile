@@ -77,7 +77,7 @@ fuzz: build-asan
 	scripts/fuzz --seconds $(FUZZ_SECONDS) $(FUZZ_TARGETS)
 
 soak: build-tests
-	PYTHONPATH=tests build/venv/bin/python tests/soak/soak.py
+	cd tests && ../build/venv/bin/python -m soak.soak
 
 lint: build-tests
 	@scripts/setup lint

@@ -1,0 +1,225 @@
+"""Runs many mixed sandboxes while the server and its launcher are killed, and looks for leaks.
+
+With --kubernetes the server takes its cluster from KUBECONFIG and SANDBOXED_CONFIG.
+"""
+
+import argparse
+import collections
+import contextlib
+import http.client
+import itertools
+import os
+import random
+import resource
+import secrets
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import harness.server
+from harness import ROOT, Api, Server, wait_until
+from soak.work import WEIGHTS
+
+STREAMS_PER_SANDBOX = 100
+MEMORY_SLACK_MIB = 24  # What malloc keeps for its arenas, and the reasons for recent endings.
+
+
+def children(pid):
+    tasks = Path(f"/proc/{pid}/task").iterdir()
+    return [int(child) for task in tasks for child in (task / "children").read_text().split()]
+
+
+def descendants(pid):
+    return [found for child in children(pid) for found in [child, *descendants(child)]]
+
+
+def own_cgroups():
+    for line in Path("/proc/self/cgroup").read_text().splitlines():
+        _, controllers, path = line.split(":", 2)
+        yield Path("/sys/fs/cgroup", controllers, path.lstrip("/"))
+
+
+class Soak:
+    def __init__(self, options, directory):
+        self.options, self.directory = options, directory
+        self.numbers = itertools.count()
+        self.tally = collections.Counter()
+        self.wrong = []
+        self.faults = 0  # Odd while a fault is under way.
+        self.calm = threading.Event()
+        self.cgroups_before = self.cgroup_roots()
+        self.start_server()
+        self.calm.set()
+
+    def start_server(self):
+        config = ["--config", os.environ["SANDBOXED_CONFIG"]] if self.options.kubernetes else []
+        directory = Path(tempfile.mkdtemp(dir=self.directory))
+        self.server = Server(self.options.binary, directory, "pool: {size: 2}", config)
+
+    def cgroup_roots(self):
+        return {root for own in own_cgroups() for root in own.glob("sandboxed-*")}
+
+    def kill_server(self):
+        self.server.kill()
+        self.start_server()
+
+    def kill_launcher(self):
+        (janitor,) = children(self.server.pid)
+        os.kill(random.choice([janitor, *children(janitor)]), signal.SIGKILL)
+        wait_until(lambda: janitor not in children(self.server.pid) or self.answers())
+        wait_until(self.answers)
+
+    def answers(self):
+        return self.server.api.post("/api/v1/run", {"language": "sh", "code": ""}).status == 200
+
+    def inject(self, fault):
+        self.calm.clear()
+        self.faults += 1
+        fault()
+        self.tally[fault.__name__] += 1
+        self.faults += 1
+        self.calm.set()
+
+    def fault_due(self, number):
+        """The last half has one server, so that what it leaks can add up."""
+        step, rest = divmod(number, max(self.options.sandboxes // 20, 1))
+        if rest or not step or not self.calm.is_set():
+            return None
+        if step <= 10 and step % 2 == 0:
+            return self.kill_server
+        return self.kill_launcher if step < 18 and not self.options.kubernetes else None
+
+    def do_one(self):
+        self.calm.wait()
+        (work,) = random.choices(list(WEIGHTS), WEIGHTS.values())
+        faults, api, token = self.faults, Api(self.server.url), f"token{secrets.token_hex(8)}"
+        try:
+            work(api, token)
+            self.tally[work.__name__] += 1
+        except (AssertionError, OSError, ValueError, StopIteration, http.client.HTTPException) as e:
+            # A fault may cut a call short. It may never give it a wrong result, or another's.
+            story = f"{work.__name__}: {e!r:.600}"
+            answered = "'success': True" in story and "'outcome'" in story
+            if (faults == self.faults and faults % 2 == 0) or answered:
+                self.wrong.append(story)
+            self.tally["cut by a fault"] += 1
+        while api.made:
+            self.calm.wait()
+            with contextlib.suppress(OSError, http.client.HTTPException):
+                Api(self.server.url).delete(f"/api/v1/sandboxes/{api.made[-1]}", force="true")
+                api.made.pop()
+
+    def client(self):
+        while (number := next(self.numbers)) < self.options.sandboxes:
+            if fault := self.fault_due(number):
+                self.inject(fault)
+            self.do_one()
+
+    def mixed_work(self):
+        with ThreadPoolExecutor(self.options.clients) as pool:
+            for client in [pool.submit(self.client) for _ in range(self.options.clients)]:
+                client.result()
+
+    def streams_at_once(self):
+        """Each call prints, and then waits at a pipe until all of them have printed."""
+        api = self.server.api
+        with contextlib.ExitStack() as open_calls:
+            boxes = [api.create("bash") for _ in range(self.options.streams // STREAMS_PER_SANDBOX)]
+            streams = []
+            for box in boxes:
+                box.sh("mkfifo gate")
+                for token in (secrets.token_hex(8) for _ in range(STREAMS_PER_SANDBOX)):
+                    command = f"exec 3<>gate; printf {token}; read -r -N 1 -u 3; printf {token}"
+                    events = open_calls.enter_context(
+                        box.stream(command=command, timeout_seconds=600)
+                    )
+                    assert next(events).data == {"text": token}
+                    streams.append((events, token))
+            print(f"{len(streams)} streams are open: {self.resources()}", flush=True)
+            for box in boxes:
+                box.sh(f"printf %{STREAMS_PER_SANDBOX}s >gate")
+            for events, token in streams:
+                text, result = events
+                assert text.data == {"text": token} and result.data["success"], (text, result)
+        api.destroy_all_made()
+
+    def resources(self):
+        process = Path(f"/proc/{self.server.pid}")
+        status = dict(line.split(":", 1) for line in (process / "status").read_text().splitlines())
+        counts = {
+            "descriptors": len(list((process / "fd").iterdir())),
+            "threads": int(status["Threads"]),
+            "memory_mib": int(status["RssAnon"].split()[0]) // 1024,
+            "mounts": len((process / "mountinfo").read_text().splitlines()),
+            "processes": len(descendants(self.server.pid)),
+        }
+        if self.options.kubernetes:
+            return counts | {"pods": len(self.pods())}
+        roots = self.cgroup_roots() - self.cgroups_before
+        return counts | {"cgroups": sum(1 for root in roots for _ in os.walk(root))}
+
+    def pods(self):
+        command = [ROOT / "tests/cluster/cluster", "kubectl", "get", "pods", "-A", "-o", "name"]
+        return subprocess.check_output(command).split()
+
+    def resources_at_rest(self):
+        """Once all sandboxes have gone, the pool has filled, and nothing has moved for a while."""
+        listed = lambda: self.server.api.get("/api/v1/sandboxes").expect(200)["count"]  # noqa: E731
+        wait_until(lambda: listed() == 0, "every sandbox to end", 300)
+        before, now = None, self.resources()
+        while before != now:
+            time.sleep(10)
+            before, now = now, self.resources()
+        return now
+
+    def run(self):
+        for work in WEIGHTS:  # So that the pool warms the same runtimes as it will at the end.
+            work(self.server.api, "token")
+        self.server.api.destroy_all_made()
+        first = self.resources_at_rest()
+
+        began = time.monotonic()
+        self.mixed_work()
+        print(
+            f"{self.options.sandboxes} sandboxes in {time.monotonic() - began:.0f} s:", self.tally
+        )
+        self.streams_at_once()
+        last = self.resources_at_rest()
+        print(f"at the start: {first}\nat the end:   {last}")
+
+        first["memory_mib"] += MEMORY_SLACK_MIB
+        self.wrong += [f"{name} grew" for name in first if last[name] > first[name]]
+        self.server.stop()
+        if not self.options.kubernetes:
+            wait_until(lambda: self.cgroup_roots() <= self.cgroups_before, "the cgroups to go")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sandboxes", type=int, default=20_000)
+    parser.add_argument("--clients", type=int, default=32)
+    parser.add_argument("--streams", type=int, default=1000)
+    parser.add_argument("--kubernetes", action="store_true")
+    parser.add_argument("--binary", default=ROOT / "build/bin/sandboxed")
+    options = parser.parse_args()
+
+    harness.server.inherits_settings = options.kubernetes
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    with tempfile.TemporaryDirectory() as directory:
+        soak = Soak(options, directory)
+        try:
+            soak.run()
+        finally:
+            soak.server.kill()
+    print(*soak.wrong[:20], f"{len(soak.wrong)} faults found", sep="\n")
+    return 1 if soak.wrong else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
