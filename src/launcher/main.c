@@ -31,6 +31,7 @@ static int run_launcher(struct workshop *workshop, uid_t uid, gid_t gid, struct 
 
     workshop->host_proc_fd = workshop->is_root ? open("/proc", O_PATH | O_CLOEXEC) : -1;
     TRY(root_prepare(&workshop->root, workshop->plan, workshop->cgroups, err));
+    TRY(filter_load(workshop->plan->launcher_filter, err));
 
     sigset_t child_ended;
     sigemptyset(&child_ended);

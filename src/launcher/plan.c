@@ -39,8 +39,10 @@ int plan_load(struct plan *plan, int fd, struct error *err)
         count++;
     plan->steps = xcalloc(count, sizeof step);
     while (take_step(&steps, &step)) {
-        if (step.kind == STEP_FILTER)
-            plan->filter = step.data;
+        if (step.kind == STEP_LAUNCHER_FILTER)
+            plan->launcher_filter = step.data;
+        else if (step.kind == STEP_SANDBOX_FILTER)
+            plan->sandbox_filter = step.data;
         else
             plan->steps[plan->count++] = step;
     }

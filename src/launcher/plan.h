@@ -14,7 +14,8 @@ struct plan {
     struct plan_header header;
     struct step *steps;
     size_t count;
-    struct slice filter;
+    struct slice launcher_filter;
+    struct slice sandbox_filter;
 };
 
 /* The plan stays mapped, so that its pages are shared and a fork does not copy them. */

@@ -34,7 +34,10 @@ enum step_kind {
     STEP_LINK,    /* data: the target */
     STEP_MOUNT,   /* data: a path on the host */
     STEP_DEVICE,  /* data: a path on the host */
-    STEP_FILTER,  /* data: the seccomp program. It has no path. */
+
+    /* data: a seccomp program. These have no path. */
+    STEP_LAUNCHER_FILTER,
+    STEP_SANDBOX_FILTER,
 };
 
 /* Followed by the path and the data, each with a NUL that its size does not count. */

@@ -133,7 +133,7 @@ static int take_step(struct root *root, const struct step *step, int tree, struc
         return tree_attach(tree, step->path, err);
     case STEP_DEVICE:
         return add_device(tree, step->path, err);
-    case STEP_FILTER:
+    default:
         break;
     }
     return result == -EEXIST ? 0 : result;

@@ -17,8 +17,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <linux/securebits.h>
 
 #define MOST_DESCRIPTORS 65536
@@ -114,19 +112,6 @@ static int set_limits(unsigned controllers, const struct request *request, struc
     return lower_limit(RLIMIT_NOFILE, MOST_DESCRIPTORS, err);
 }
 
-static int load_filter(struct slice filter, struct error *err)
-{
-    struct sock_fprog program = {
-        .len = (unsigned short)(filter.size / sizeof(struct sock_filter)),
-        .filter = (void *)filter.data,
-    };
-
-    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ||
-        prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) < 0)
-        return error_set(err, errno, "load the seccomp filter");
-    return 0;
-}
-
 static int isolate(const struct workshop *workshop, const struct request *request,
                    struct error *err)
 {
@@ -153,7 +138,7 @@ static int isolate(const struct workshop *workshop, const struct request *reques
 
     TRY(enter_user_namespace(err));
     TRY(set_limits(cgroups->controllers, request, err));
-    return load_filter(workshop->plan->filter, err);
+    return filter_load(workshop->plan->sandbox_filter, err);
 }
 
 /* The launcher's own two descriptors have served, so the guest's take their numbers. */

@@ -10,13 +10,16 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/mount.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <linux/filter.h>
 #include <linux/mount.h>
 #include <linux/sched.h>
+#include <linux/seccomp.h>
 
 pid_t fork_into(uint64_t namespaces, int cgroup_fd)
 {
@@ -128,6 +131,19 @@ int map_identity(uid_t uid, gid_t gid, struct error *err)
     TRY(knob_set(AT_FDCWD, "/proc/self/uid_map", err, "%d %u 1", SANDBOX_UID, uid));
     TRY(knob_set(AT_FDCWD, "/proc/self/setgroups", err, "deny"));
     return knob_set(AT_FDCWD, "/proc/self/gid_map", err, "%d %u 1", SANDBOX_UID, gid);
+}
+
+int filter_load(struct slice filter, struct error *err)
+{
+    struct sock_fprog program = {
+        .len = (unsigned short)(filter.size / sizeof(struct sock_filter)),
+        .filter = (void *)filter.data,
+    };
+
+    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ||
+        prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) < 0)
+        return error_set(err, errno, "load the seccomp filter");
+    return 0;
 }
 
 bool list_has(struct slice list, char separator, const char *word)

@@ -39,6 +39,9 @@ int knob_set(int dir, const char *path, struct error *err, const char *format, .
  * who it is outside. */
 int map_identity(uid_t uid, gid_t gid, struct error *err);
 
+/* Sets no_new_privs too. */
+int filter_load(struct slice filter, struct error *err);
+
 /* Whether a list with this separator holds the word. */
 bool list_has(struct slice list, char separator, const char *word);
 

@@ -1,6 +1,8 @@
 #include "backend/local/diagnosis.h"
 
+#include "base/alloc.h"
 #include "base/io.h"
+#include "base/text.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -14,7 +16,7 @@ static bool sysctl_is(const char *path, const char *value)
 
 struct host_facts host_facts_read(void)
 {
-    return (struct host_facts){
+    struct host_facts host = {
         .is_root = geteuid() == 0,
         .in_container = access("/.dockerenv", F_OK) == 0 ||
                         access("/run/.containerenv", F_OK) == 0 || getenv("container") ||
@@ -24,39 +26,49 @@ struct host_facts host_facts_read(void)
         .clone_disabled = sysctl_is("/proc/sys/kernel/unprivileged_userns_clone", "0"),
         .no_user_namespaces = sysctl_is("/proc/sys/user/max_user_namespaces", "0"),
     };
+    if (readlink("/proc/self/exe", host.program, sizeof host.program - 1) < 0)
+        text_copy(host.program, sizeof host.program, "/usr/bin/sandboxed");
+    return host;
 }
 
-static const char *find_remedy(struct host_facts host, int errnum)
+/* The packaged profile names only the installed program, so this one is made for our own path. */
+static char *advise_on_apparmor(const char *program)
 {
-    if (errnum == ENOSPC && host.no_user_namespaces)
-        return "User namespaces are switched off here. Switch them on with `sudo sysctl "
-               "user.max_user_namespaces=65536`";
+    return xformat("AppArmor keeps user namespaces from programs that have no profile. Add one: "
+                   "echo 'abi <abi/4.0>, profile \"%s\" flags=(unconfined) { userns, }' | "
+                   "sudo tee -a /etc/apparmor.d/sandboxed-local && "
+                   "sudo apparmor_parser -r /etc/apparmor.d/sandboxed-local",
+                   program);
+}
+
+static char *advise(const struct host_facts *host, int errnum)
+{
+    if (errnum == ENOSPC && host->no_user_namespaces)
+        return xstrdup("User namespaces are switched off. Switch them on: "
+                       "sudo sysctl user.max_user_namespaces=65536");
     if (errnum == ENOSPC)
-        return "The kernel's limit on namespaces is reached. Raise those that `sysctl user` shows";
+        return xstrdup("A limit on namespaces or cgroups is reached. See: sysctl user");
     if (errnum != EPERM && errnum != EACCES && errnum != ENOSYS && errnum != EROFS)
         return NULL;
 
-    if (!host.is_root && host.clone_disabled)
-        return "Only root may create user namespaces here. Allow them with `sudo sysctl "
-               "kernel.unprivileged_userns_clone=1`";
-    if (!host.is_root && host.apparmor_restricts && !host.in_container)
-        return "AppArmor keeps user namespaces from programs without a profile. Install ours with "
-               "`sudo cp deploy/apparmor/sandboxed /etc/apparmor.d/ && sudo apparmor_parser -r "
-               "/etc/apparmor.d/sandboxed` (the .deb does), or run the server as root";
-    if (host.in_container)
-        return "This container may not create namespaces. Start it with --privileged, run the "
-               "server on the host, or use --backend kubernetes";
-    return "Something keeps this process from creating namespaces: a container, a chroot, a "
-           "security module, or a systemd unit's RestrictNamespaces. Run the server outside it, or "
-           "use --backend kubernetes";
+    if (!host->is_root && host->clone_disabled)
+        return xstrdup("Only root may create user namespaces. Allow them: "
+                       "sudo sysctl kernel.unprivileged_userns_clone=1");
+    if (!host->is_root && host->apparmor_restricts && !host->in_container)
+        return advise_on_apparmor(host->program);
+    if (host->in_container)
+        return xstrdup("This container may not create namespaces. Start it with --privileged, run "
+                       "the server on the host, or use --backend kubernetes");
+    return xstrdup("Something keeps this process from creating namespaces: a container, a chroot, "
+                   "a security module, or a systemd unit's restrictions. Run the server outside "
+                   "it, or use --backend kubernetes");
 }
 
-int diagnose(struct host_facts host, struct error *err)
+int diagnose(const struct host_facts *host, const struct error *cause, struct error *err)
 {
-    struct error cause = *err;
-    const char *remedy = find_remedy(host, cause.errnum);
+    scoped_free char *advice = advise(host, cause->errnum);
     return error_fail(err, ERROR_BACKEND_UNAVAILABLE, "cannot isolate code on this machine: %s%s%s",
-                      cause.message, remedy ? ". " : "", remedy ? remedy : "");
+                      cause->message, advice ? ". " : "", advice ? advice : "");
 }
 
 /* From 5.14 on, RLIMIT_NPROC counts the processes of one user namespace. */

@@ -6,6 +6,7 @@
 #include <stdbool.h>
 
 struct host_facts {
+    char program[256]; /* Our own path. */
     bool is_root;
     bool in_container;
     bool apparmor_restricts; /* kernel.apparmor_restrict_unprivileged_userns */
@@ -15,7 +16,7 @@ struct host_facts {
 
 struct host_facts host_facts_read(void);
 
-/* Adds the likely cause and its fix to the launcher's failure, and returns its result again. */
-int diagnose(struct host_facts host, struct error *err);
+/* Fails with the launcher's own failure, its likely reason and the fix. */
+int diagnose(const struct host_facts *host, const struct error *cause, struct error *err);
 
 int check_kernel_version(const char *release, struct error *err);

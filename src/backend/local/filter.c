@@ -62,7 +62,16 @@ static const char allowed[] =
     "getrandom sysinfo uname";
 
 /* Programs that try these expect to hear that they may not, rather than that there is no such. */
-static const char forbidden[] = "bpf chroot mount perf_event_open pivot_root setns umount2 unshare";
+static const char forbidden[] = "bpf chroot perf_event_open pivot_root setns umount2";
+
+/* Only the launcher may make these. A sandbox gets the error. */
+static const struct {
+    const char *names;
+    int errnum;
+} launchers_own[] = {
+    { "mount sethostname unshare", EPERM },
+    { "clone3 mount_setattr move_mount open_tree", ENOSYS },
+};
 
 /* They would flush the host's disks. Nothing that a sandbox can write is on one. */
 static const char ignored[] = "sync syncfs";
@@ -115,9 +124,8 @@ static int add_names(scmp_filter_ctx filter, uint32_t action, const char *names)
     return 0;
 }
 
-static int add_rules(scmp_filter_ctx filter)
+static int add_allow_list(scmp_filter_ctx filter)
 {
-    TRY(seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS));
     TRY(seccomp_attr_set(filter, SCMP_FLTATR_CTL_OPTIMIZE, 2)); /* A binary search. */
     TRY(add_names(filter, SCMP_ACT_ALLOW, allowed));
     TRY(add_names(filter, SCMP_ACT_ERRNO(EPERM), forbidden));
@@ -129,16 +137,28 @@ static int add_rules(scmp_filter_ctx filter)
     return 0;
 }
 
-int filter_compile(struct buffer *out, struct error *err)
+static int write_layer(scmp_filter_ctx filter, enum filter_layer layer, int file)
 {
-    scoped(seccomp_release) scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(ENOSYS));
+    TRY(seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS));
+    if (layer == FILTER_OF_LAUNCHER)
+        TRY(add_allow_list(filter));
+    for (size_t i = 0; i < COUNT_OF(launchers_own); i++) {
+        uint32_t refusal = SCMP_ACT_ERRNO(launchers_own[i].errnum);
+        TRY(add_names(filter, layer == FILTER_OF_LAUNCHER ? SCMP_ACT_ALLOW : refusal,
+                      launchers_own[i].names));
+    }
+    return seccomp_export_bpf(filter, file);
+}
+
+int filter_compile(enum filter_layer layer, struct buffer *out, struct error *err)
+{
+    scoped(seccomp_release) scmp_filter_ctx filter =
+        seccomp_init(layer == FILTER_OF_LAUNCHER ? SCMP_ACT_ERRNO(ENOSYS) : SCMP_ACT_ALLOW);
     scoped_fd int file = memfd_create("filter", MFD_CLOEXEC);
     if (!filter || file < 0)
         return error_set(err, errno, "begin the seccomp filter");
 
-    int result = add_rules(filter);
-    if (result == 0)
-        result = seccomp_export_bpf(filter, file);
+    int result = write_layer(filter, layer, file);
     if (result < 0)
         return error_set(err, -result, "compile the seccomp filter");
 

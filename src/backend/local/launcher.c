@@ -88,10 +88,8 @@ static int await_verdict(int fd, struct error *err)
     if (verdict.ok)
         return (int)verdict.controllers;
 
-    int result = diagnose(host_facts_read(), &verdict.error);
-    if (err)
-        *err = verdict.error;
-    return result;
+    struct host_facts host = host_facts_read();
+    return diagnose(&host, &verdict.error, err);
 }
 
 /* ---- The process ---- */

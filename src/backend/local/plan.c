@@ -62,6 +62,11 @@ static const char *const processor_lists[] = {
     "/sys/devices/system/cpu/present",
 };
 
+/* On cgroup v1 the JVM heeds no limit, and takes a quarter of the host's memory for its heap,
+ * unless it finds these mounted too. It needs nothing from them, so one dull file of each will do.
+ */
+static const char *const expected_hierarchies[] = { "cpuset", "cpuacct" };
+
 /* A mount may not cover one of these, and with a final slash may not lie inside it either. */
 static const char *const reserved[] = {
     "/proc/", "/sys/", "/dev/", "/.sandboxed/", "/tmp", "/var/tmp", "/etc", SANDBOX_HOME,
@@ -112,6 +117,14 @@ static void add_copy(struct buffer *plan, const char *path)
     }
 }
 
+static void add_token_mount(struct buffer *plan, const char *hierarchy)
+{
+    scoped_free char *source = xformat("/sys/fs/cgroup/%s/notify_on_release", hierarchy);
+    scoped_free char *target = xformat("/.sandboxed/%s", hierarchy);
+    if (access(source, F_OK) == 0)
+        add_step(plan, STEP_MOUNT, target, slice_of(source));
+}
+
 static void add_system(struct buffer *plan)
 {
     for (size_t i = 0; i < COUNT_OF(system_directories); i++) {
@@ -128,6 +141,8 @@ static void add_system(struct buffer *plan)
         add_step(plan, generated[i].kind, generated[i].path, slice_of(generated[i].data));
     for (size_t i = 0; i < COUNT_OF(processor_lists); i++)
         add_copy(plan, processor_lists[i]);
+    for (size_t i = 0; i < COUNT_OF(expected_hierarchies); i++)
+        add_token_mount(plan, expected_hierarchies[i]);
 }
 
 /* Takes "PATH=DATA". */
@@ -195,16 +210,12 @@ static int add_mounts(struct buffer *plan, const struct strings *mounts, struct 
     return 0;
 }
 
-static int add_guest_and_filter(struct buffer *plan, struct error *err)
+static int add_filter(struct buffer *plan, enum step_kind kind, enum filter_layer layer,
+                      struct error *err)
 {
-    struct slice guest = embedded_find(NATIVE_GUEST);
-    if (!guest.data)
-        return error_fail(err, ERROR_INTERNAL, "this program was built without " NATIVE_GUEST);
-    add_step(plan, STEP_PROGRAM, SANDBOX_GUEST, guest);
-
     scoped_buffer struct buffer filter = BUFFER(plan->ceiling);
-    TRY(filter_compile(&filter, err));
-    add_step(plan, STEP_FILTER, "", buffer_slice(&filter));
+    TRY(filter_compile(layer, &filter, err));
+    add_step(plan, kind, "", buffer_slice(&filter));
     return 0;
 }
 
@@ -220,7 +231,12 @@ int plan_write(struct buffer *out, const struct local_settings *settings,
     random_token(header.cgroup_name + strlen(CGROUP_PREFIX), 10);
     buffer_append(out, &header, sizeof header);
 
-    TRY(add_guest_and_filter(out, err));
+    struct slice guest = embedded_find(NATIVE_GUEST);
+    if (!guest.data)
+        return error_fail(err, ERROR_INTERNAL, "this program was built without " NATIVE_GUEST);
+    add_step(out, STEP_PROGRAM, SANDBOX_GUEST, guest);
+    TRY(add_filter(out, STEP_LAUNCHER_FILTER, FILTER_OF_LAUNCHER, err));
+    TRY(add_filter(out, STEP_SANDBOX_FILTER, FILTER_OF_SANDBOX, err));
     add_system(out);
     add_pairs(out, STEP_FILE, &view->files);
     add_pairs(out, STEP_LINK, &view->links);
