@@ -264,19 +264,23 @@ TEST(any_route_can_be_called)
     assert_refused(sandboxed_request(client, "GET", ".test/", NULL, &error), "invalid_request");
 }
 
-/* Two calls, so that the second has a connection to reuse. It prints the second's error code. */
-static int run_twice(void)
+static int set_up(void **state)
 {
-    sandboxed_result_free(sandboxed_run(box, "true", NULL, NULL));
-    struct bytes seen = { 0 };
-    sandboxed_result *result = sandboxed_run(
-        box, "second", SANDBOXED_RUN_OPTIONS(.on_stdout = keep, .context = &seen), &error);
-    puts(result ? "result" : error.code);
-    sandboxed_result_free(result);
+    (void)state;
+    assert_done(client = sandboxed_open(NULL, NULL, &error));
+    assert_done(box = sandboxed_create(client, "python", NULL, &error));
     return 0;
 }
 
-int main(int count, char **arguments)
+static int tear_down(void **state)
+{
+    (void)state;
+    int result = sandboxed_destroy(box, &error);
+    sandboxed_close(client);
+    return result;
+}
+
+int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_sandbox_is_created_found_and_destroyed),
@@ -290,19 +294,5 @@ int main(int count, char **arguments)
         cmocka_unit_test(threads_share_a_sandbox),
         cmocka_unit_test(any_route_can_be_called),
     };
-    const char *mode = count > 1 ? arguments[1] : "";
-    int failures = 1;
-
-    client = sandboxed_open(NULL, NULL, &error);
-    box = client ? sandboxed_create(client, "python", NULL, &error) : NULL;
-    if (!box) {
-        printf("%s: %s\n", error.code, error.message);
-    } else if (strcmp(mode, "twice") == 0) {
-        failures = run_twice();
-    } else {
-        failures = cmocka_run_group_tests(tests, NULL, NULL);
-    }
-    sandboxed_destroy(box, NULL);
-    sandboxed_close(client);
-    return failures;
+    return cmocka_run_group_tests(tests, set_up, tear_down);
 }

@@ -20,6 +20,7 @@ int main(void)
         printf("%sexit code: %d\n", result->output.data, result->exit_code);
     else
         fprintf(stderr, "%s: %s\n", error.code, error.message);
+    fflush(stdout);
 
     sandboxed_result_free(result);
     sandboxed_destroy(sandbox, NULL);

@@ -25,7 +25,7 @@ struct copy {
 };
 
 static const struct command_option options[] = {
-    { "json", 0, NULL, "Print where it went and how many bytes moved, as JSON" },
+    { "json", 0, NULL, "print where it went and how many bytes moved, as JSON" },
     { 0 },
 };
 
@@ -284,7 +284,7 @@ static int cp(const struct arguments *arguments, struct error *err)
 const struct command cp_command = {
     .name = "cp",
     .operands = "SOURCE TARGET",
-    .summary = "Copy a file or a directory into or out of a sandbox",
+    .summary = "copy a file or a directory into or out of a sandbox",
     .details =
         "One of the two is SANDBOX:PATH, where a relative path starts at the home. The other\n"
         "is local, or - for standard input or output. If TARGET is a directory the copy\n"

@@ -9,20 +9,20 @@
 #define STATUS_CHECK_MS 200
 
 static const struct command_option options[] = {
-    { "name", 0, "NAME", "A name, which can stand wherever its id can" },
-    { "namespace", 'n', "NAMESPACE", "Where to put it" },
-    { "label", 0, "KEY=VALUE", "A label; may be repeated" },
-    { "env", 'e', "KEY=VALUE", "A variable for all that runs in it; may be repeated" },
-    { "allow", 0, "HOST[:PORT]", "A host that it may reach; may be repeated" },
-    { "memory", 0, "MB", "Its memory limit" },
-    { "cpus", 0, "COUNT", "Its share of processors" },
-    { "processes", 0, "COUNT", "Its limit on processes and threads" },
-    { "disk", 0, "MB", "Its limit on files" },
-    { "ttl", 0, "SECONDS", "How long it may live" },
-    { "idle-timeout", 0, "SECONDS", "How long it may go unused" },
-    { "image", 0, "IMAGE", "The container image, on Kubernetes" },
-    { "root", 0, NULL, "Run as root with a writable image, on Kubernetes" },
-    { "json", 0, NULL, "Print the sandbox as JSON" },
+    { "name", 0, "NAME", "a name, which can stand wherever its id can" },
+    { "namespace", 'n', "NAMESPACE", "where to put it" },
+    { "label", 0, "KEY=VALUE", "a label; may be repeated" },
+    { "env", 'e', "KEY=VALUE", "a variable for all that runs in it; may be repeated" },
+    { "allow", 0, "HOST[:PORT]", "a host that it may reach; may be repeated" },
+    { "memory", 0, "MB", "its memory limit" },
+    { "cpus", 0, "COUNT", "its share of processors" },
+    { "processes", 0, "COUNT", "its limit on processes and threads" },
+    { "disk", 0, "MB", "its limit on files" },
+    { "ttl", 0, "SECONDS", "how long it may live" },
+    { "idle-timeout", 0, "SECONDS", "how long it may go unused" },
+    { "image", 0, "IMAGE", "the container image, on Kubernetes" },
+    { "root", 0, NULL, "run as root with a writable image, on Kubernetes" },
+    { "json", 0, NULL, "print the sandbox as JSON" },
     { 0 },
 };
 
@@ -109,7 +109,7 @@ static int create(const struct arguments *arguments, struct error *err)
 const struct command create_command = {
     .name = "create",
     .operands = "LANGUAGE",
-    .summary = "Create a sandbox, and print its id",
+    .summary = "create a sandbox, and print its id",
     .details =
         "The sandbox has no network but for the hosts that --allow names. It ends when it is\n"
         "destroyed, has been idle too long, or has lived out its time.\n",

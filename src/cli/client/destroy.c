@@ -4,10 +4,10 @@
 #include <stdio.h>
 
 static const struct command_option options[] = {
-    { "label", 0, "KEY=VALUE", "Destroy all that have this label; may be repeated" },
-    { "namespace", 'n', "NAMESPACE", "Look for names and labels only in this namespace" },
-    { "force", 'f', NULL, "Give running code no time to stop" },
-    { "json", 0, NULL, "Print what became of each, as a JSON array" },
+    { "label", 0, "KEY=VALUE", "destroy all that have this label; may be repeated" },
+    { "namespace", 'n', "NAMESPACE", "look for names and labels only in this namespace" },
+    { "force", 'f', NULL, "give running code no time to stop" },
+    { "json", 0, NULL, "print what became of each, as a JSON array" },
     { 0 },
 };
 
@@ -72,7 +72,7 @@ static int destroy(const struct arguments *arguments, struct error *err)
 const struct command destroy_command = {
     .name = "destroy",
     .operands = "[SANDBOX...]",
-    .summary = "End sandboxes, with their processes and files",
+    .summary = "end sandboxes, with their processes and files",
     .options = { options, remote_options },
     .max_operands = SIZE_MAX,
     .run = destroy,

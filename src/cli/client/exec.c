@@ -12,15 +12,15 @@
 #define MAX_INPUT_SIZE ((size_t)16 << 20)
 
 static const struct command_option options[] = {
-    { "code", 'c', "CODE", "Run this source instead of a command" },
-    { "file", 'f', "FILE", "Run the source in this local file" },
-    { "language", 'l', "LANGUAGE", "The source's language, if it is not the sandbox's" },
-    { "session", 's', "NAME", "Keep variables between calls that name this session" },
-    { "stdin", 'i', NULL, "Read standard input to its end, and pass it on" },
-    { "env", 'e', "KEY=VALUE", "Set a variable; may be repeated" },
-    { "cwd", 'w', "DIR", "The working directory (default: the home)" },
-    { "timeout", 't', "SECONDS", "Kill it after this long (default: the server's, 60)" },
-    { "json", 0, NULL, "Print the result as JSON, instead of streaming the output" },
+    { "code", 'c', "CODE", "run this source instead of a command" },
+    { "file", 'f', "FILE", "run the source in this local file" },
+    { "language", 'l', "LANGUAGE", "the source's language, if it is not the sandbox's" },
+    { "session", 's', "NAME", "keep variables between calls that name this session" },
+    { "stdin", 'i', NULL, "read standard input to its end, and pass it on" },
+    { "env", 'e', "KEY=VALUE", "set a variable; may be repeated" },
+    { "cwd", 'w', "DIR", "the working directory (default: the home)" },
+    { "timeout", 't', "SECONDS", "kill it after this long (default: the server's, 60)" },
+    { "json", 0, NULL, "print the result as JSON, instead of streaming the output" },
     { 0 },
 };
 
@@ -140,7 +140,7 @@ static int exec(const struct arguments *arguments, struct error *err)
 const struct command exec_command = {
     .name = "exec",
     .operands = "SANDBOX [COMMAND [ARGUMENT...]]",
-    .summary = "Run a command or source code in a sandbox",
+    .summary = "run a command or source code in a sandbox",
     .details = "A COMMAND of one word is a shell line; several words run as they are, with no\n"
                "shell. Output is streamed, and Ctrl-C kills all that the call started. The exit\n"
                "code is the program's, or 125 for a failure of sandboxed itself.\n",

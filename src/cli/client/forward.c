@@ -40,8 +40,8 @@ struct connection {
 DEFINE_SCOPED(struct addrinfo *, freeaddrinfo)
 
 static const struct command_option options[] = {
-    { "address", 0, "ADDRESS", "Listen here (default: 127.0.0.1); whoever can connect gets in" },
-    { "json", 0, NULL, "Print each port as a line of JSON" },
+    { "address", 0, "ADDRESS", "listen here (default: 127.0.0.1); whoever can connect gets in" },
+    { "json", 0, NULL, "print each port as a line of JSON" },
     { 0 },
 };
 
@@ -103,14 +103,13 @@ static void carry(const struct connection *connection)
     scoped_free char *route = xformat("/ports/%d", (int)connection->port);
     scoped_relay struct relay relay = { connection->fd, connection->fd, slice_of("") };
     struct error err;
-    int result = relay_open(&relay, &connection->forwarder->remote, route, &err);
-    if (result < 0)
+    if (relay_open(&relay, &connection->forwarder->remote, route, &err) < 0)
         fprintf(stderr, "sandboxed: %s\n", err.message);
     else
-        result = relay_run(&relay, -1);
+        relay_run(&relay, -1);
 
     /* A reset, so that what was cut short does not look complete. */
-    if (result < 0)
+    if (!relay.output_ended)
         setsockopt(connection->fd, SOL_SOCKET, SO_LINGER, &(struct linger){ .l_onoff = 1 },
                    sizeof(struct linger));
 }
@@ -204,7 +203,7 @@ static int forward(const struct arguments *arguments, struct error *err)
 const struct command forward_command = {
     .name = "forward",
     .operands = "SANDBOX [LOCAL:]PORT...",
-    .summary = "Reach a sandbox's ports from this machine",
+    .summary = "reach a sandbox's ports from this machine",
     .details =
         "It listens on LOCAL, by default the same as PORT, until Ctrl-C. A LOCAL of 0, or an\n"
         "empty one, picks a free port.\n",

@@ -13,10 +13,10 @@ static const char *const headings[] = { "ID",     "NAME", "LANGUAGE", "NAMESPACE
                                         "STATUS", "AGE",  "EXPIRES",  "LABELS" };
 
 static const struct command_option options[] = {
-    { "namespace", 'n', "NAMESPACE", "Only those in this namespace" },
-    { "label", 0, "KEY=VALUE", "Only those with this label; may be repeated" },
-    { "quiet", 'q', NULL, "Print only their ids" },
-    { "json", 0, NULL, "Print a JSON array" },
+    { "namespace", 'n', "NAMESPACE", "only those in this namespace" },
+    { "label", 0, "KEY=VALUE", "only those with this label; may be repeated" },
+    { "quiet", 'q', NULL, "print only their ids" },
+    { "json", 0, NULL, "print a JSON array" },
     { 0 },
 };
 
@@ -122,7 +122,7 @@ static int list(const struct arguments *arguments, struct error *err)
 const struct command list_command = {
     .name = "list",
     .operands = "",
-    .summary = "List sandboxes",
+    .summary = "list sandboxes",
     .options = { options, remote_options },
     .run = list,
 };

@@ -47,6 +47,7 @@ static int receive(struct relay *relay)
         json_decref(MOVE(relay->last_text));
         json_parse(message, &relay->last_text, NULL);
     } else if (message.size == 0) {
+        relay->output_ended = true;
         shutdown(relay->output, SHUT_WR);
     } else {
         relay->unwritten = message;

@@ -11,6 +11,7 @@ struct relay {
 
     struct websocket_client *socket;
     struct slice unwritten;
+    bool output_ended; /* By an empty message, which is how a port says so. */
     json_t *last_text; /* The latest text message. */
 };
 

@@ -10,7 +10,7 @@
 #define DEFAULT_URL "http://127.0.0.1:8080"
 
 const struct command_option remote_options[] = {
-    { "url", 0, "URL", "The server (default: $SANDBOXED_URL, or " DEFAULT_URL ")" },
+    { "url", 0, "URL", "the server (default: $SANDBOXED_URL, or " DEFAULT_URL ")" },
     { 0 },
 };
 

@@ -15,8 +15,8 @@
 #define CONTROL_D "\004"
 
 static const struct command_option options[] = {
-    { "env", 'e', "KEY=VALUE", "Set a variable; may be repeated" },
-    { "cwd", 'w', "DIR", "The working directory (default: the home)" },
+    { "env", 'e', "KEY=VALUE", "set a variable; may be repeated" },
+    { "cwd", 'w', "DIR", "the working directory (default: the home)" },
     { 0 },
 };
 
@@ -137,7 +137,7 @@ static int shell(const struct arguments *arguments, struct error *err)
 const struct command shell_command = {
     .name = "shell",
     .operands = "SANDBOX [COMMAND [ARGUMENT...]]",
-    .summary = "Open a terminal in a sandbox",
+    .summary = "open a terminal in a sandbox",
     .details =
         "It runs bash, or sh where there is none, or else COMMAND as `exec` would. The exit\n"
         "code is the program's, or 125 for a failure of sandboxed itself.\n",

@@ -1,0 +1,10 @@
+import subprocess
+
+from harness import ROOT
+from sdk.support import client_environment
+
+
+def test_the_package_against_a_server(api, binary):
+    environment = client_environment(api.url, api.key, SANDBOXED_BIN=binary, SANDBOXED_POOL_SIZE=0)
+    command = ["go", "test", "-count=1", "-vet=off"]
+    subprocess.run(command, cwd=ROOT / "sdk/go", env=environment, check=True)

@@ -1,0 +1,284 @@
+"""Most tests run twice: as written, and through the asyncio classes."""
+
+import asyncio
+import contextlib
+import inspect
+import io
+import os
+import pickle
+import subprocess
+import sys
+import tarfile
+import uuid
+from datetime import timedelta
+
+import pytest
+
+from harness import ROOT, wait_until
+from sdk.support import SANDBOX, is_running, mock_server, private_environment, unique_sleep
+
+SOURCE = ROOT / "sdk/python/src"
+sys.path.insert(0, str(SOURCE))
+
+from sandboxed import (  # noqa: E402
+    AsyncProcess,
+    AsyncSandbox,
+    Client,
+    Process,
+    Sandbox,
+    SandboxedError,
+    _http,
+)
+
+
+class Awaited:
+    """Gives an asyncio class or object the blocking interface."""
+
+    def __init__(self, inner, runner):
+        self.inner, self.runner = inner, runner
+
+    def __getattr__(self, name):
+        member = getattr(self.inner, name)
+        if not callable(member):
+            return member
+        return lambda *args, **options: self.resolve(member(*args, **options))
+
+    def resolve(self, value):
+        if inspect.isawaitable(value):
+            return self.resolve(self.runner.get_loop().run_until_complete(value))
+        if inspect.isasyncgen(value):
+            return iter(lambda: self.resolve(anext(value, None)), None)
+        if isinstance(value, list):
+            return [self.resolve(each) for each in value]
+        return (
+            Awaited(value, self.runner) if isinstance(value, AsyncSandbox | AsyncProcess) else value
+        )
+
+    def __enter__(self):
+        return self.resolve(self.inner.__aenter__())
+
+    def __exit__(self, *exception):
+        return self.resolve(self.inner.__aexit__(*exception))
+
+
+@pytest.fixture(params=["blocking", "asyncio"])
+def sandboxes(request):
+    with asyncio.Runner() as runner:
+        yield Sandbox if request.param == "blocking" else Awaited(AsyncSandbox, runner)
+
+
+@pytest.fixture
+def client(url, api_key):
+    return Client(url, api_key)
+
+
+@pytest.fixture
+def box(sandboxes, client):
+    with sandboxes.create("python", client=client) as box:
+        yield box
+
+
+@contextlib.contextmanager
+def refused(code):
+    with pytest.raises(SandboxedError) as caught:
+        yield caught
+    assert caught.value.code == code, caught.value
+
+
+@pytest.mark.parametrize("pair", [(Sandbox, AsyncSandbox), (Process, AsyncProcess)])
+def test_both_interfaces_take_the_same_arguments(pair):
+    blocking, awaited = (
+        {
+            name: inspect.signature(member).parameters
+            for name, member in inspect.getmembers(each, callable)
+            if not name.startswith("_")
+        }
+        for each in pair
+    )
+    assert blocking == awaited
+
+
+def test_lifecycle(sandboxes, client):
+    unique = uuid.uuid4().hex
+    name, labels = f"py/é? +%2F {unique}", {"python-sdk": unique}
+    limits = {"memory_mb": 200, "cpus": 0.5, "processes": 50, "disk_mb": 60}
+    options = {"env": {"A": "b"}, "files": {"f": "text"}, "allow": ["example.test:443"], **limits}
+    with sandboxes.create("sh", name=name, labels=labels, client=client, **options) as box:
+        info = box.info
+        assert (info.name, info.language, info.labels) == (name, "bash", labels)
+        assert (info.limits, info.allow) == (limits, ["example.test:443"])
+        assert box.exec("echo $A $(cat f)").output == "b text\n"
+        assert [found.id for found in sandboxes.list(labels=labels, client=client)] == [box.id]
+
+        box.set_lifetime(ttl_seconds=3600)
+        assert box.info.expires_at < info.expires_at - timedelta(hours=20)
+        sandboxes.attach(name, client=client).destroy(
+            force=True
+        )  # Leaving the block is still fine.
+
+    with refused("sandbox_not_found") as caught:
+        box.run("true")
+    assert vars(pickle.loads(pickle.dumps(caught.value))) == vars(caught.value) | {"status": 404}
+    with refused("invalid_request") as caught:
+        sandboxes.create("python", client=client, lables={})
+    assert "labels" in str(caught.value)
+
+
+def test_a_failed_program_is_a_result(box):
+    result = box.run("echo out; echo err >&2; exit 3")
+    assert (result.success, result.exit_code) == (False, 3)
+    assert (result.stdout, result.stderr) == ("out\n", "err\n")
+    assert box.run("sleep 600", timeout_seconds=0.05).outcome == "timeout"
+
+    argv = ["sh", "-c", 'cat; echo $PWD $X "$0"', "a  b"]
+    assert box.run(argv, stdin="é\0 ", cwd="/tmp", env={"X": "1"}).output == "é\0 /tmp 1 a  b\n"
+
+
+def test_streaming_and_stopping(box):
+    out, err = [], []
+    line = "head -c 2000000 /dev/zero; echo é >&2; exit 4"
+    assert box.run(line, on_stdout=out.append, on_stderr=err.append).exit_code == 4
+    assert ("".join(out), "".join(err)) == ("\0" * 2000000, "é\n")
+
+    sleep = unique_sleep()
+
+    def give_up(_):
+        wait_until(lambda: is_running(sleep))
+        raise BrokenPipeError
+
+    with pytest.raises(BrokenPipeError):
+        box.run(f"echo; {sleep}", on_stdout=give_up, timeout_seconds=600)
+    wait_until(lambda: box.run("true") and not is_running(sleep))
+
+
+def test_sessions(box):
+    box.exec("x = 21", session="main")
+    assert box.exec("x * 2", session="main").displays == [{"text/plain": "42"}]
+    assert box.exec("x * 2", session="main", on_stdout=print).displays == [{"text/plain": "42"}]
+    box.end_session("main")
+    assert box.exec("x", session="main").exception.name == "NameError"
+
+
+def test_files_and_archives(box):
+    data = os.urandom(_http.BLOCK_SIZE * 2 + 1)
+    box.write_file("d/a b&c+d", data)
+    box.write_file("d/empty", b"")
+    box.write_file("d/script", "é", mode=0o750)
+
+    archive = io.BytesIO()
+    box.download_archive("d", archive)
+    with tarfile.open(fileobj=io.BytesIO(archive.getvalue())) as tar:
+        assert len([member for member in tar if member.isfile()]) == 3
+    archive.seek(0)
+    box.upload_archive("e", archive)
+    box.remove("d")
+
+    assert (box.read_file("e/a b&c+d"), box.read_file("e/empty")) == (data, b"")
+    last = box.list_files("e")[-1]
+    assert (last.name, last.type, last.size, last.mode) == ("script", "file", 2, 0o750)
+    with refused("not_found"):
+        box.read_file("d/empty")
+    with refused("is_directory"):
+        box.write_file("e", bytes(8 << 20))  # Refused long before it has all been sent.
+
+
+def test_background_processes(box):
+    cat = box.start("cat")
+    cat.write("one")
+    first = next(cat.output())
+    assert (first.stream, first.text) == ("stdout", "one")
+    assert [(each.pid, each.running) for each in box.list_processes()] == [(cat.pid, True)]
+    with pytest.raises(TimeoutError):
+        cat.wait(0.01)
+
+    cat.write(b"two", close=True)
+    assert "".join(chunk.text for chunk in cat.output(first.offset)) == "two"
+    assert cat.wait().stdout == "onetwo"
+
+    sleeper = box.start(["sleep", "600"])
+    sleeper.signal("SIGKILL")
+    assert sleeper.wait().signal == "SIGKILL"
+
+
+def test_tasks_run_at_once_and_cancelling_one_kills_its_code(client):
+    async def main():
+        async with await AsyncSandbox.create("bash", client=client) as box:
+            sleep, started = unique_sleep(), asyncio.Queue()
+            call = box.run(f"echo; {sleep}", on_stdout=started.put, timeout_seconds=600)
+            task = asyncio.create_task(call)
+            await started.get()
+            results = await asyncio.gather(*(box.run(f"echo {n}") for n in range(8)))
+            assert [int(result.output) for result in results] == list(range(8))
+
+            await asyncio.to_thread(wait_until, lambda: is_running(sleep))
+            task.cancel()
+            await asyncio.to_thread(wait_until, lambda: not is_running(sleep))
+
+    asyncio.run(main())
+
+
+def test_pages_and_replies_that_are_cut_short(sandboxes):
+    def answer(exchange):
+        if exchange.path.endswith("/sandboxes"):
+            exchange.reply({"sandboxes": [SANDBOX], "next_cursor": "a+b"})
+        elif exchange.path.endswith("?cursor=a%2Bb"):
+            exchange.reply({"sandboxes": [SANDBOX | {"sandbox_id": "b"}]})
+        elif b"fail" in exchange.body:
+            exchange.reply(b'event: error\r\ndata: {"code": "conflict", "error": ""}\r\n\r\n')
+        elif exchange.body:
+            exchange.reply(b'event: later\ndata: {}\n\nevent: stdout\ndata: {"text": "a"}\n\n')
+        else:
+            exchange.reply(b"half", length=8)
+
+    with mock_server(answer) as server:
+        _, box = sandboxes.list(client=Client(server.url))
+        assert box.id == "b"
+        with refused("connection_failed"):
+            box.read_file("f")
+        with refused("connection_failed"):
+            box.run("true", on_stdout=len)
+        with refused("conflict"):
+            box.run("fail", on_stdout=len)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        b"HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nhello",
+        b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.0 200 OK\r\n\r\nhello",
+        b"HTTP/1.1 200 OK\r\nTransfer-Encoding: Chunked\r\n\r\n2;x\r\nhe\r\n3\r\nllo\r\n0\r\n\r\n",
+    ],
+)
+def test_a_reply_may_come_in_pieces_of_any_size(reply):
+    for size in range(1, len(reply) + 1):
+        response, rest, body = _http.Response(), io.BytesIO(reply), b""
+        while not response.done:
+            body += response.feed(rest.read(size))
+        assert body == b"hello"
+
+
+PRIVATE = """
+import asyncio, os, signal, threading
+from sandboxed import *
+
+with Client() as client:
+    box = asyncio.run(AsyncSandbox.create("bash", client=client))
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    os.killpg(0, signal.SIGINT)  # Ctrl-C at a prompt.
+    if not os.fork():
+        client.close()
+        os._exit(0)
+    os.wait()
+    print(asyncio.run(box.run("echo alive")).output, end="")
+try:
+    asyncio.run(box.run("true"))
+except SandboxedError as error:
+    print(error.code)
+"""
+
+
+def test_a_private_server_outlives_ctrl_c_and_a_fork_but_not_its_client(binary):
+    environment = private_environment(binary, PYTHONPATH=SOURCE)
+    command = [sys.executable, "-c", PRIVATE]
+    printed = subprocess.check_output(command, env=environment, start_new_session=True)
+    assert printed == b"alive\nconnection_failed\n"
