@@ -10,12 +10,6 @@
 
 #include <string.h>
 
-static void require(bool holds)
-{
-    if (!holds)
-        abort();
-}
-
 /* Two files, with a form feed between them. */
 static void try_kubeconfigs(struct slice text)
 {
@@ -30,10 +24,10 @@ static void try_kubeconfigs(struct slice text)
     struct error err;
     if (kubeconfig_resolve(files, COUNT_OF(files), NULL, &config, &err) < 0)
         return;
-    require(fits_in_header(config.server));
-    require(text_starts_with(config.server, "https://") || !config.token.text);
+    REQUIRE(fits_in_header(config.server));
+    REQUIRE(text_starts_with(config.server, "https://") || !config.token.text);
     for (size_t i = 0; i < config.impersonation.count; i++)
-        require(fits_in_header(config.impersonation.items[i]));
+        REQUIRE(fits_in_header(config.impersonation.items[i]));
 }
 
 static void try_credentials(struct slice text)
@@ -41,7 +35,7 @@ static void try_credentials(struct slice text)
     scoped_value(credentials_clear) struct credentials credentials = { 0 };
     struct error err;
     if (credentials_parse(text, &credentials, &err) == 0)
-        require(credentials.token || (credentials.certificate && credentials.key));
+        REQUIRE(credentials.token || (credentials.certificate && credentials.key));
 }
 
 static void try_channels(struct slice text)
@@ -49,7 +43,7 @@ static void try_channels(struct slice text)
     struct channels channels = { 0 };
     while (text.size)
         channels_accept(&channels, slice_cut(&text, '\f'));
-    require(strlen(channels.complaint) < sizeof channels.complaint);
+    REQUIRE(strlen(channels.complaint) < sizeof channels.complaint);
 }
 
 static void try_pod(struct slice text)
@@ -58,8 +52,8 @@ static void try_pod(struct slice text)
     scoped_pod struct pod pod = { 0 };
     if (json_parse(text, &object, NULL) < 0 || pod_parse(object, &pod) < 0)
         return;
-    require(is_dns_label(pod.record.handle) && is_dns_label(pod.record.shape.namespace));
-    require(utf8_is_valid(slice_of(pod.status.ending.reason)));
+    REQUIRE(is_dns_label(pod.record.handle) && is_dns_label(pod.record.shape.namespace));
+    REQUIRE(utf8_is_valid(slice_of(pod.status.ending.reason)));
     json_decref(pod_encode_record(&pod.record));
 }
 
@@ -68,8 +62,8 @@ static void try_refusal(struct slice text)
     static const long statuses[] = { 400, 403, 404, 409, 500 };
     struct call call = { VERB_CREATE, RESOURCE_PODS, "default", "name" };
     struct error err;
-    require(call_refused(&call, statuses[text.size % COUNT_OF(statuses)], text, &err) < 0);
-    require(utf8_is_valid(slice_of(err.message)));
+    REQUIRE(call_refused(&call, statuses[text.size % COUNT_OF(statuses)], text, &err) < 0);
+    REQUIRE(utf8_is_valid(slice_of(err.message)));
 }
 
 static void try_template(struct slice text)

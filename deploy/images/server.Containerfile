@@ -1,0 +1,21 @@
+# The server, for Kubernetes. From the repository's root:
+#
+#     podman build -f deploy/images/server.Containerfile -t sandboxed:0.1.0 .
+
+FROM debian:bookworm-slim AS build
+WORKDIR /src
+COPY scripts/setup scripts/
+RUN scripts/setup build cross
+COPY . .
+RUN cmake -S . -B /build -G Ninja -DSANDBOXED_LOCAL=OFF && cmake --build /build --target sandboxed
+
+FROM debian:bookworm-slim
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends ca-certificates libarchive13 libcurl4 \
+        libgnutls30 libjansson4 libmicrohttpd12 libssl3 libwslay1 libyaml-0-2 zlib1g \
+    && rm -rf /var/lib/apt/lists/*
+COPY --from=build /build/bin/sandboxed /usr/local/bin/
+USER 65532:65532
+EXPOSE 8080
+ENTRYPOINT ["sandboxed"]
+CMD ["server", "--backend", "kubernetes", "--listen", "0.0.0.0:8080"]

@@ -1,0 +1,97 @@
+"""The cluster is the only store: replicas share everything, and instances nothing."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from cluster.kube import Namespace, name_of
+from harness import Sandbox, wait_until, with_growing_timeout
+
+
+def through(server, sandbox):
+    return Sandbox(server.api, sandbox.id, sandbox.created)
+
+
+def listed(server):
+    sandboxes = server.api.get("/api/v1/sandboxes").expect(200)["sandboxes"]
+    return {sandbox["sandbox_id"] for sandbox in sandboxes}
+
+
+def test_24_creates_at_once_on_two_replicas_with_a_pool_of_3(serve, namespace):
+    config = {"pool": {"size": 3, "runtimes": ["bash"]}}
+    first = serve(config, page_size=5)
+    replicas = [first, serve(config, first.instance, page_size=5)]
+
+    def pool_is_full():
+        pods = namespace.pods_of(first)
+        stages = [pod["metadata"]["labels"]["sandboxed/stage"] for pod in pods]
+        return [stage for stage in stages if stage != "claimed"] == ["offered"] * 3 and pods
+
+    warm = {name_of(pod) for pod in wait_until(pool_is_full, "a pool of 3")}
+
+    def create_and_mark(number):
+        sandbox = replicas[number % 2].api.create("bash", env={"NUMBER": str(number)})
+        assert sandbox.sh("ls -A; echo $NUMBER | tee mark") == f"{number}\n"
+        return sandbox
+
+    with ThreadPoolExecutor(24) as threads:
+        sandboxes = list(threads.map(create_and_mark, range(24)))
+    ids = {sandbox.id for sandbox in sandboxes}
+    assert len(ids) == 24
+    for number, sandbox in enumerate(sandboxes):
+        assert sandbox.sh("cat mark") == f"{number}\n"
+
+    claimed = namespace.pods_of(first, "claimed")
+    assert sorted(pod["metadata"]["labels"]["sandboxed/id"] for pod in claimed) == sorted(ids)
+    assert warm <= {name_of(pod) for pod in claimed}
+    for replica in replicas:
+        wait_until(lambda replica=replica: listed(replica) == ids, "all to be listed")
+
+    for number, sandbox in enumerate(sandboxes):
+        through(replicas[(number + 1) % 2], sandbox).destroy()
+    assert len(wait_until(pool_is_full, "a pool of 3 again")) == 3
+
+    for replica in replicas:
+        replica.stop()
+    wait_until(lambda: not namespace.pods_of(first), "the warm pods to go with their servers")
+
+
+def test_sandboxes_outlive_a_killed_replica_in_any_namespace(serve):
+    elsewhere = Namespace.create()
+    first = serve(namespaces=[elsewhere.name])
+    stranger = serve(namespaces=[elsewhere.name], sweep_seconds=1)
+    fields = {"name": "Survivor", "labels": {"a": "b"}, "env": {"K": "v"}}
+    sandbox = first.api.create("bash", namespace=elsewhere.name, **fields)
+    sandbox.sh("echo kept > file")
+    assert elsewhere.pod(sandbox)
+    first.kill()
+
+    through(stranger, sandbox).try_execute(code="true").expect(404)
+    assert not listed(stranger)
+    stranger.api.delete("/api/v1/sandboxes", label="a=b")
+    stranger.stop()
+
+    second = serve(instance=first.instance, namespaces=["*"])
+    assert through(second, sandbox).sh("cat file; echo $K") == "kept\nv\n"
+    found = second.api.get("/api/v1/sandboxes/Survivor").expect(200)
+    for field in ("sandbox_id", "namespace", "labels", "limits", "created_at", "expires_at"):
+        assert found[field] == sandbox.created[field]
+    through(second, sandbox).destroy()
+
+
+def test_with_every_server_dead_a_sandbox_stops_at_its_deadline(serve, namespace):
+    def attempt(seconds):
+        server = serve()
+        sandbox = server.api.create("bash")
+        sandbox.sh("sleep 600 &")
+        server.api.patch(sandbox.route, {"ttl_seconds": seconds}).expect(200)
+        server.kill()
+        assert namespace.pods(f"sandboxed/id={sandbox.id}")
+        return sandbox
+
+    sandbox = with_growing_timeout(attempt, first=2)
+
+    def has_stopped():
+        """Any other instance may sweep it once it has, and not before."""
+        pods = namespace.pods(f"sandboxed/id={sandbox.id}")
+        return not pods or pods[0]["status"]["phase"] == "Succeeded"
+
+    wait_until(has_stopped, "the guest to leave")
