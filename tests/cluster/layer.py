@@ -35,7 +35,7 @@ def with_dependencies(wanted: list[str]) -> set[str]:
         status, name, provides, depends = re.sub(r" \(.*?\)|:any| ", "", line).split("\t")
         if status == "installed":
             needs[name] = [choice.split("|") for choice in depends.split(",") if choice]
-            provider |= {virtual: name for virtual in provides.split(",")}
+            provider |= dict.fromkeys(provides.split(","), name)
     provider |= {name: name for name in needs}
 
     if missing := [name for name in wanted if name not in provider]:

@@ -31,7 +31,9 @@ def test_two_replicas_serve_the_first_example(api, release, sandboxes):
     assert sandboxes.pod(sandbox)
     code = "import pandas as pd\nprint(pd.DataFrame({'A': [1, 3]}).A.mean())"
     assert sandbox.output(code=code) == "2.0\n"
-    assert "bridge" not in sandbox.sh("cat /proc/[0-9]*/cmdline | tr -d '\\0' | grep -o 'guest[a-z]*'")
+    assert "bridge" not in sandbox.sh(
+        "cat /proc/[0-9]*/cmdline | tr -d '\\0' | grep -o 'guest[a-z]*'"
+    )
     sandbox.destroy()
 
 

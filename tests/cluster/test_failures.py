@@ -1,7 +1,14 @@
 """A sandbox that cannot start says why, and what to do, without waiting for any timeout."""
 
-from cluster.kube import Namespace, admin_config, kubectl, needs_own_cluster, rule, unique
-from cluster.kube import write_kubeconfig
+from cluster.kube import (
+    Namespace,
+    admin_config,
+    kubectl,
+    needs_own_cluster,
+    rule,
+    unique,
+    write_kubeconfig,
+)
 from harness import wait_until
 
 

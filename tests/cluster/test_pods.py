@@ -5,7 +5,6 @@ import json
 import pytest
 
 from cluster.kube import Namespace, cluster, name_of, needs_own_cluster
-from harness import wait_until
 
 TEMPLATE = {
     "metadata": {"labels": {"team": "operator", "sandboxed/role": "server"}},
@@ -43,7 +42,7 @@ def interrupted(sandbox, disturb):
 def test_a_pod_is_restricted_and_takes_labels_and_the_template(api, namespace):
     limits = {"memory_mb": 256, "cpus": 0.5, "disk_mb": 16}
     labels = {"team": "caller", "example.com/job": "7"}
-    sandbox = api.create("bash", name="Größe \"1\"", labels=labels, limits=limits, env={"K": "hush"})
+    sandbox = api.create("bash", name='Größe "1"', labels=labels, limits=limits, env={"K": "hush"})
     enforced = sandbox.created["enforced"]
     assert all(enforced[limit] for limit in ("memory", "cpus", "disk"))
     assert not enforced["processes"]
@@ -113,7 +112,8 @@ def test_an_eviction_is_named(api, namespace):
     eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
     path = f"/api/v1/namespaces/{namespace.name}/pods/{name}/eviction"
     result = interrupted(
-        sandbox, lambda: namespace.kubectl("create", "--raw", path, "-f-", stdin=json.dumps(eviction))
+        sandbox,
+        lambda: namespace.kubectl("create", "--raw", path, "-f-", stdin=json.dumps(eviction)),
     )
     assert result["outcome"] == "lost"
     assert "evicted" in result["error"]

@@ -79,10 +79,13 @@ json_t *blueprint_label(const struct blueprint *blueprint, const char *name, con
 
 json_t *blueprint_guest_map(const struct blueprint *blueprint)
 {
-    return json_pack("{so sb s{so} s{ss ss}}", "metadata",
-                     blueprint_label(blueprint, blueprint->guest_map, "guest"), "immutable", true,
-                     "binaryData", "guest", json_from_base64_of(blueprint->guest), "data", "passwd",
-                     passwd, "group", group);
+    // clang-format off
+    return json_pack("{so sb s{so} s{ss ss}}",
+        "metadata", blueprint_label(blueprint, blueprint->guest_map, "guest"),
+        "immutable", true,
+        "binaryData", "guest", json_from_base64_of(blueprint->guest),
+        "data", "passwd", passwd, "group", group);
+    // clang-format on
 }
 
 /* Callers' labels yield to the operator's, and both to ours. */
@@ -91,10 +94,15 @@ json_t *blueprint_metadata(const struct blueprint *blueprint, const struct recor
 {
     json_t *labels = json_from_map(&record->labels);
     json_object_update(labels, json_at(blueprint->template, "metadata.labels"));
-    json_object_update_new(
-        labels, json_pack("{ss ss ss ss ss ss}", LABEL_INSTANCE, blueprint->instance, LABEL_ROLE,
-                          "sandbox", LABEL_STAGE, stage_names[stage], LABEL_ID, record->id,
-                          LABEL_GUEST, blueprint->guest_map, LABEL_BLUEPRINT, blueprint->id));
+    // clang-format off
+    json_object_update_new(labels, json_pack("{ss ss ss ss ss ss}",
+        LABEL_INSTANCE, blueprint->instance,
+        LABEL_ROLE, "sandbox",
+        LABEL_STAGE, stage_names[stage],
+        LABEL_ID, record->id,
+        LABEL_GUEST, blueprint->guest_map,
+        LABEL_BLUEPRINT, blueprint->id));
+    // clang-format on
     return json_pack("{so s{so}}", "labels", labels, "annotations", ANNOTATION_RECORD,
                      pod_encode_record(record));
 }
@@ -157,11 +165,13 @@ static json_t *mounts(bool root)
 
 static json_t *volumes(const struct blueprint *blueprint, const struct limits *limits)
 {
-    return json_pack("[{ss s{ss si}} {ss s{ss ss}} {ss s{ss* so}}]", "name", "guest", "configMap",
-                     "name", blueprint->guest_map, "defaultMode", 0555, "name", "state", "emptyDir",
-                     "medium", "Memory", "sizeLimit", "8Mi", "name", "files", "emptyDir", "medium",
-                     files_fit_in_memory(limits) ? "Memory" : NULL, "sizeLimit",
-                     mebibytes((double)limits->disk_mb));
+    // clang-format off
+    return json_pack("[{ss s{ss si}} {ss s{ss ss}} {ss s{ss* so}}]",
+        "name", "guest", "configMap", "name", blueprint->guest_map, "defaultMode", 0555,
+        "name", "state", "emptyDir", "medium", "Memory", "sizeLimit", "8Mi",
+        "name", "files", "emptyDir", "medium", files_fit_in_memory(limits) ? "Memory" : NULL,
+                                     "sizeLimit", mebibytes((double)limits->disk_mb));
+    // clang-format on
 }
 
 static json_t *image(const char *registry, const char *name)
@@ -177,14 +187,21 @@ static json_t *container(const struct blueprint *blueprint, const struct shape *
 {
     char hash[DIGEST_HEX_SIZE];
     digest_hex(digest_sha256(digest_slice(&secret)), hash);
-    json_t *command = json_pack("[ss ss ss ss ss so]", GUEST_PATH, "serve", "--port",
-                                GUEST_PORT_TEXT, "--secret-hash", hash, "--state",
-                                "/.sandboxed/state/claim", "--farewell", "/dev/termination-log",
-                                "--unclaimed-ms", json_sprintf("%lld", 1000LL * unclaimed_seconds));
-    return json_pack("{ss so so so so so}", "name", CONTAINER_NAME, "image",
-                     image(blueprint->settings->registry, shape->image), "command", command,
-                     "resources", resources(blueprint->settings, shape), "securityContext",
-                     container_security(shape->root), "volumeMounts", mounts(shape->root));
+    // clang-format off
+    json_t *command = json_pack("[ss ss ss ss ss so]", GUEST_PATH, "serve",
+        "--port", GUEST_PORT_TEXT,
+        "--secret-hash", hash,
+        "--state", "/.sandboxed/state/claim",
+        "--farewell", "/dev/termination-log",
+        "--unclaimed-ms", json_sprintf("%lld", 1000LL * unclaimed_seconds));
+    return json_pack("{ss so so so so so}",
+        "name", CONTAINER_NAME,
+        "image", image(blueprint->settings->registry, shape->image),
+        "command", command,
+        "resources", resources(blueprint->settings, shape),
+        "securityContext", container_security(shape->root),
+        "volumeMounts", mounts(shape->root));
+    // clang-format on
 }
 
 static json_t *spec(const struct blueprint *blueprint, const struct shape *shape, enum stage stage,
@@ -198,16 +215,22 @@ static json_t *spec(const struct blueprint *blueprint, const struct shape *shape
     /* A pod's deadline can never be put off, so it is the latest that a sandbox's could become. */
     int64_t deadline_seconds = settings->start_timeout_seconds + unclaimed_seconds +
                                (stage == STAGE_PROBE ? 0 : settings->max_age_seconds);
-    return json_pack(
-        "{ss ss si sI sb sb ss* s{ss ss} s{sb si si s{ss}} so s[o]}", "hostname", "sandbox",
-        "restartPolicy", "OnFailure", "terminationGracePeriodSeconds", TERMINATION_GRACE_SECONDS,
+    // clang-format off
+    return json_pack("{ss ss si sI sb sb ss* s{ss ss} s{sb si si s{ss}} so s[o]}",
+        "hostname", "sandbox",
+        "restartPolicy", "OnFailure",
+        "terminationGracePeriodSeconds", TERMINATION_GRACE_SECONDS,
         "activeDeadlineSeconds", (json_int_t)MIN(deadline_seconds, INT32_MAX),
-        "automountServiceAccountToken", false, "enableServiceLinks", false, "runtimeClassName",
-        settings->runtime_class, "nodeSelector", "kubernetes.io/os", "linux", "kubernetes.io/arch",
-        blueprint->architecture, "securityContext", "runAsNonRoot", !shape->root, "runAsUser", id,
-        "runAsGroup", id, "seccompProfile", "type", "RuntimeDefault", "volumes",
-        volumes(blueprint, &shape->limits), "containers",
-        container(blueprint, shape, unclaimed_seconds, secret));
+        "automountServiceAccountToken", false,
+        "enableServiceLinks", false,
+        "runtimeClassName", settings->runtime_class,
+        "nodeSelector", "kubernetes.io/os", "linux", "kubernetes.io/arch", blueprint->architecture,
+        "securityContext",
+            "runAsNonRoot", !shape->root, "runAsUser", id, "runAsGroup", id,
+            "seccompProfile", "type", "RuntimeDefault",
+        "volumes", volumes(blueprint, &shape->limits),
+        "containers", container(blueprint, shape, unclaimed_seconds, secret));
+    // clang-format on
 }
 
 json_t *blueprint_pod(const struct blueprint *blueprint, const struct record *record,

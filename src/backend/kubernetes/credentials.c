@@ -25,13 +25,16 @@ static int describe_request(const struct kubeconfig *config, struct buffer *out,
     if (config->plugin.wants_cluster_info) {
         scoped_free char *authority = NULL;
         TRY(material_read(&config->authority, &authority, err));
-        json_object_set_new(spec, "cluster",
-                            json_pack("{ss ss* ss* sb so* sO*}", "server", config->server,
-                                      "tls-server-name", config->tls_server_name, "proxy-url",
-                                      config->proxy_url, "insecure-skip-tls-verify",
-                                      config->is_unverified, "certificate-authority-data",
-                                      authority ? json_from_base64_of(slice_of(authority)) : NULL,
-                                      "config", config->plugin.cluster_extension));
+        // clang-format off
+        json_object_set_new(spec, "cluster", json_pack("{ss ss* ss* sb so* sO*}",
+            "server", config->server,
+            "tls-server-name", config->tls_server_name,
+            "proxy-url", config->proxy_url,
+            "insecure-skip-tls-verify", config->is_unverified,
+            "certificate-authority-data",
+                authority ? json_from_base64_of(slice_of(authority)) : NULL,
+            "config", config->plugin.cluster_extension));
+        // clang-format on
     }
     scoped_json json_t *request = json_pack("{ss ss sO}", "apiVersion", config->plugin.api_version,
                                             "kind", "ExecCredential", "spec", spec);

@@ -53,13 +53,17 @@ struct network {
 
 static json_t *policy_manifest(const struct cluster *cluster)
 {
-    json_t *from_servers = json_pack("{s[{s{} s{s{ss}}}] s[{ss si}]}", "from", "namespaceSelector",
-                                     "podSelector", "matchLabels", LABEL_ROLE, "server", "ports",
-                                     "protocol", "TCP", "port", GUEST_PORT);
-    return json_pack("{so s{s{s{ss}} s[ss] s[o]}}", "metadata",
-                     blueprint_label(&cluster->blueprint, POLICY_NAME, "policy"), "spec",
-                     "podSelector", "matchLabels", LABEL_ROLE, "sandbox", "policyTypes", "Ingress",
-                     "Egress", "ingress", from_servers);
+    // clang-format off
+    json_t *from_servers = json_pack("{s[{s{} s{s{ss}}}] s[{ss si}]}",
+        "from", "namespaceSelector", "podSelector", "matchLabels", LABEL_ROLE, "server",
+        "ports", "protocol", "TCP", "port", GUEST_PORT);
+    return json_pack("{so s{s{s{ss}} s[ss] s[o]}}",
+        "metadata", blueprint_label(&cluster->blueprint, POLICY_NAME, "policy"),
+        "spec",
+            "podSelector", "matchLabels", LABEL_ROLE, "sandbox",
+            "policyTypes", "Ingress", "Egress",
+            "ingress", from_servers);
+    // clang-format on
 }
 
 static int create_policy(struct cluster *cluster, const struct call *get, json_t **out,

@@ -18,17 +18,28 @@ const char *const stage_names[STAGE_COUNT] = { "warming", "offered", "claimed", 
 json_t *pod_encode_record(const struct record *record)
 {
     const struct shape *shape = &record->shape;
+    // clang-format off
     scoped_json json_t *stored = json_pack(
-        "{si so so sb s{sI sf sI sI} ss so so so so so sI sI sI}", "version", RECORD_VERSION,
-        "language", json_from_text(shape->language), "image", json_from_text(shape->image), "root",
-        shape->root, "limits", "memory_mb", (json_int_t)shape->limits.memory_mb, "cpus",
-        shape->limits.cpus, "processes", (json_int_t)shape->limits.processes, "disk_mb",
-        (json_int_t)shape->limits.disk_mb, "id", record->id, "tenant",
-        json_from_text(record->tenant), "name", json_from_text(record->name), "labels",
-        json_from_list(&record->labels), "notes", json_from_list(&record->notes), "allowed_hosts",
-        json_from_list(&record->allowed_hosts), "created_at_ms", (json_int_t)record->created_at_ms,
-        "expires_at_ms", (json_int_t)record->expires_at_ms, "idle_timeout_ms",
-        (json_int_t)record->idle_timeout_ms);
+        "{si so so sb s{sI sf sI sI} ss so so so so so sI sI sI}",
+        "version", RECORD_VERSION,
+        "language", json_from_text(shape->language),
+        "image", json_from_text(shape->image),
+        "root", shape->root,
+        "limits",
+            "memory_mb", (json_int_t)shape->limits.memory_mb,
+            "cpus", shape->limits.cpus,
+            "processes", (json_int_t)shape->limits.processes,
+            "disk_mb", (json_int_t)shape->limits.disk_mb,
+        "id", record->id,
+        "tenant", json_from_text(record->tenant),
+        "name", json_from_text(record->name),
+        "labels", json_from_list(&record->labels),
+        "notes", json_from_list(&record->notes),
+        "allowed_hosts", json_from_list(&record->allowed_hosts),
+        "created_at_ms", (json_int_t)record->created_at_ms,
+        "expires_at_ms", (json_int_t)record->expires_at_ms,
+        "idle_timeout_ms", (json_int_t)record->idle_timeout_ms);
+    // clang-format on
     scoped_buffer struct buffer text = BUFFER(MAX_RECORD_SIZE);
     json_write(&text, stored);
     return json_from_bytes(buffer_slice(&text));

@@ -1,0 +1,149 @@
+/* What no test cluster can be made to show: other clusters' kubeconfigs, and rare pod states. */
+#include "unit/unit.h"
+
+#include "backend/kubernetes/blueprint.h"
+#include "backend/kubernetes/exec.h"
+#include "base/alloc.h"
+#include "support/json.h"
+
+#include <string.h>
+
+#define CONTEXT "current-context: x\ncontexts: [{name: x, context: {cluster: c, user: u}}]\n"
+
+static int resolve(const char *cluster, const char *user, struct kubeconfig *out, struct error *err)
+{
+    scoped_free char *text =
+        xformat(CONTEXT "clusters: [{name: c, cluster: {%s}}]\nusers: [{name: u, user: {%s}}]",
+                cluster, user);
+    scoped(document_free) struct node *root = NULL;
+    assert_int_equal(document_parse(slice_of(text), &root, NULL), 0);
+    return kubeconfig_resolve(&(struct kubeconfig_file){ "/kube/config", root }, 1, NULL, out, err);
+}
+
+/* JSON with single quotes. */
+static json_t *parse(const char *text)
+{
+    scoped_free char *json = xstrdup(text);
+    for (char *quote = json; (quote = strchr(quote, '\''));)
+        *quote = '"';
+    json_t *value = NULL;
+    assert_int_equal(json_parse(slice_of(json), &value, NULL), 0);
+    return value;
+}
+
+TEST(kubeconfig_paths_start_at_the_file_but_bare_commands_do_not)
+{
+    scoped_value(kubeconfig_clear) struct kubeconfig config = { 0 };
+    assert_int_equal(resolve("server: 'host:6443/', certificate-authority: ../ca",
+                             "tokenFile: /token, exec: {apiVersion: v1, command: aws, env: null}",
+                             &config, NULL),
+                     0);
+    assert_string_equal(config.server, "https://host:6443");
+    assert_string_equal(config.authority.path, "/kube/../ca");
+    assert_string_equal(config.token.path, "/token");
+    assert_string_equal(config.plugin.argv.items[0], "aws");
+}
+
+TEST(kubeconfig_sends_no_credentials_over_plain_http)
+{
+    scoped_value(kubeconfig_clear) struct kubeconfig config = { 0 };
+    assert_int_equal(resolve("server: 'http://host'", "token: secret", &config, NULL), 0);
+    assert_null(config.token.text);
+}
+
+TEST(kubeconfig_faults_are_named)
+{
+    static const struct {
+        const char *cluster, *user, *want;
+    } cases[] = {
+        { "", "", "has no server" },
+        { "server: 'file:///etc/passwd'", "", "not an https URL" },
+        { "server: h, certificate-authority-data: '%%'", "", "line 3: certificate-authority-data" },
+        { "server: h, certificate-authority: a, insecure-skip-tls-verify: true", "", "both" },
+        { "server: h", "client-certificate: a", "needs its client-key" },
+        { "server: h", "auth-provider: {name: oidc}", "exec plugin" },
+        { "server: h", "exec: {command: a}", "apiVersion" },
+        { "server: h", "exec: {command: a, apiVersion: v1, interactiveMode: Always}", "terminal" },
+        { "server: h", "as: \"a\\r\\nX: y\"", "control character" },
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct kubeconfig config;
+        struct error err = { 0 };
+        if (resolve(cases[i].cluster, cases[i].user, &config, &err) != -EINVAL ||
+            !strstr(err.message, cases[i].want))
+            fail_msg("want \"%s\", got \"%s\"", cases[i].want, err.message);
+    }
+}
+
+#define CONTAINER(fields) "'containerStatuses': [{'name': 'sandbox', " fields "}]"
+
+TEST(a_pods_fate_is_read_from_its_status)
+{
+    static const struct {
+        const char *status;
+        enum ending_cause ending, crash;
+        const char *words;
+    } cases[] = {
+        { "'phase': 'Failed', 'reason': 'Evicted', 'message': 'low on disk'", ENDING_LOST,
+          ENDING_NONE, "evicted: low on disk" },
+        { "'phase': 'Failed', 'reason': 'OutOfcpu', 'message': 'no cpu'", ENDING_LOST, ENDING_NONE,
+          "no cpu" },
+        { "'phase': 'Failed', 'reason': 'DeadlineExceeded'", ENDING_EXPIRED, ENDING_NONE, "age" },
+        { "'phase': 'Succeeded', " CONTAINER("'state': {'terminated': {'message': 'was idle'}}"),
+          ENDING_EXPIRED, ENDING_NONE, "was idle" },
+        { "'phase': 'Succeeded'", ENDING_LOST, ENDING_NONE, "stopped" },
+        { CONTAINER("'lastState': {'terminated': {'exitCode': 1, 'reason': 'OOMKilled'}}"),
+          ENDING_NONE, ENDING_OUT_OF_MEMORY, "" },
+        { CONTAINER("'state': {'terminated': {'exitCode': 128, 'message': 'exec format error'}}"),
+          ENDING_NONE, ENDING_LOST, "exec format error" },
+        { CONTAINER("'state': {'waiting': {'reason': 'CreateContainerConfigError'}}"), ENDING_NONE,
+          ENDING_NONE, "cannot be made" },
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        scoped_free char *text = xformat("{'status': {%s}}", cases[i].status);
+        scoped_json json_t *pod = parse(text);
+        struct pod_status got = pod_parse_status(pod);
+        const char *words = got.ending.cause ? got.ending.reason : got.obstacle;
+        if (got.ending.cause != cases[i].ending || got.crash.cause != cases[i].crash ||
+            !strstr(words, cases[i].words))
+            fail_msg("%s: got %d, %d, \"%s\"", text, got.ending.cause, got.crash.cause, words);
+    }
+}
+
+TEST(a_template_merges_lists_by_name_and_null_removes)
+{
+    scoped_json json_t *pod = parse("{'a': [{'name': 'x', 'b': 1, 'c': 2}], 'd': ['e'], "
+                                    "'mounts': [{'name': 'v', 'mountPath': '/1'}]}");
+    scoped_json json_t *patch =
+        parse("{'a': [{'name': 'x', 'b': null}, {'name': 'y'}], 'd': ['f'], "
+              "'mounts': [{'name': 'v', 'mountPath': '/2'}]}");
+    scoped_json json_t *want =
+        parse("{'a': [{'name': 'x', 'c': 2}, {'name': 'y'}], 'd': ['e', 'f'], 'mounts': "
+              "[{'name': 'v', 'mountPath': '/1'}, {'name': 'v', 'mountPath': '/2'}]}");
+    merge_template(pod, patch);
+    assert_true(json_equal(pod, want));
+}
+
+TEST(only_a_status_ends_an_exec_stream)
+{
+    struct channels channels = { 0 };
+    channels_accept(&channels, slice_of("\003"));
+    channels_accept(&channels, slice_of("\002oops\n"));
+    assert_false(channels.has_status);
+    channels_accept(&channels, slice_of("\003{\"message\": \"exit 1\"}"));
+    assert_true(channels.has_status);
+    assert_string_equal(channels.complaint, "oops; exit 1");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(kubeconfig_paths_start_at_the_file_but_bare_commands_do_not),
+        cmocka_unit_test(kubeconfig_sends_no_credentials_over_plain_http),
+        cmocka_unit_test(kubeconfig_faults_are_named),
+        cmocka_unit_test(a_pods_fate_is_read_from_its_status),
+        cmocka_unit_test(a_template_merges_lists_by_name_and_null_removes),
+        cmocka_unit_test(only_a_status_ends_an_exec_stream),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
