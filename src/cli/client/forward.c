@@ -68,7 +68,10 @@ static int listen_on(const char *address, struct listener *listener, struct erro
     if (failure)
         return error_fail(err, ERROR_INVALID_REQUEST, "%s: %s", address, gai_strerror(failure));
 
-    struct sockaddr_storage bound = { 0 };
+    union {
+        struct sockaddr_in6 v6;
+        struct sockaddr_in v4;
+    } bound = { 0 };
     socklen_t size = sizeof bound;
     int fd = listener->fd = io_socket(found->ai_family, SOCK_STREAM);
     if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int)) < 0 ||
@@ -77,8 +80,7 @@ static int listen_on(const char *address, struct listener *listener, struct erro
         return error_set(err, errno, "listen on %s port %s", address, port);
 
     listener->local_port =
-        ntohs(bound.ss_family == AF_INET6 ? ((struct sockaddr_in6 *)&bound)->sin6_port
-                                          : ((struct sockaddr_in *)&bound)->sin_port);
+        ntohs(found->ai_family == AF_INET6 ? bound.v6.sin6_port : bound.v4.sin_port);
     return io_set_nonblocking(fd);
 }
 
