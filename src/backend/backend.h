@@ -79,6 +79,9 @@ struct backend_ops {
     /* Whether it could make a sandbox now. */
     int (*check)(struct backend *backend, struct error *err);
 
+    /* Whether its sandboxes can run a language, and if not what to install. May be NULL. */
+    int (*check_language)(struct backend *backend, const char *language, struct error *err);
+
     /* Ends the sandboxes that cannot outlive this server, and frees the backend. */
     void (*close)(struct backend *backend);
 };

@@ -14,6 +14,7 @@
 
 struct core;
 struct egress_settings;
+struct runtime;
 struct runtimes;
 
 /* Each has a default, and a ceiling on what a caller may ask for. */
@@ -46,11 +47,7 @@ struct core_settings {
     double pool_idle_seconds;     /* A runtime that is only used stays warm for this long. */
 
     bool audit_code;
-
-    /* For a server that has one user and ends with it. It has no pool, and holds on a lease the
-     * sandboxes that could outlive it. Set `is_private` in code: it is in no table. */
-    bool is_private;
-    double lease_seconds;
+    double lease_seconds; /* Where the backend needs one. There is then no pool. */
 };
 
 extern const struct setting core_settings_table[];
@@ -68,6 +65,9 @@ const struct core_parts *core_parts(const struct core *core);
 
 /* Whether it could make a sandbox now, and is not draining. */
 int core_check(struct core *core, struct error *err);
+
+/* Whether a sandbox of this runtime could start, and if not what is missing. */
+int core_check_runtime(struct core *core, const struct runtime *runtime, struct error *err);
 
 /* Brings the gauges up to date; call it before metrics_write. */
 void core_update_metrics(struct core *core);
