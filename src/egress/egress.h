@@ -1,8 +1,9 @@
 /* The way out of a sandbox that has an allow-list.
  *
- * The guest offers a proxy on the sandbox's loopback, and hands each connection to a server that has
- * parked an ACCEPT on it. Here the request is read, judged, logged and carried. One thread polls all
- * connections; a few more do what blocks (dialling guests, resolving names). Any thread may call. */
+ * The guest offers a proxy on the sandbox's loopback, and hands each connection to a server that
+ * has parked an ACCEPT on it. Here the request is read, judged, logged and carried. One thread
+ * polls all connections; a few more do what blocks (dialling guests, resolving names). Any thread
+ * may call. */
 #pragma once
 
 #include "base/stream.h"

@@ -1,4 +1,5 @@
-/* The contract between the guest and a driver: a program, in any language, that keeps an interpreter.
+/* The contract between the guest and a driver: a program, in any language, that keeps an
+ * interpreter.
  *
  * Besides its standard streams a driver has two pipes, which it should keep from its children.
  * It reads requests from DRIVER_REQUEST_FD: each is a run of "key=value" strings that end with NUL,
@@ -18,21 +19,22 @@
  *     → done EXIT_CODE    After flushing stdout and stderr: what is in them by now is the cell's.
  *
  * On a timeout or a cancellation the guest kills the processes that the cell started, and sends the
- * driver alone SIGINT (or the request "interrupt=N"), again every 500 ms until `done`. One that comes between
- * cells must be ignored. When the grace is over the driver is killed. If it ends for any reason, the
- * cell gets its exit status and session_restarted, and the next cell starts a new one.
+ * driver alone SIGINT (or the request "interrupt=N"), again every 500 ms until `done`. One that
+ * comes between cells must be ignored. When the grace is over the driver is killed. If it ends for
+ * any reason, the cell gets its exit status and session_restarted, and the next cell starts a new
+ * one.
  *
- * A standby's driver waits in a warm sandbox, with the pipes of a plain call, to serve the first one:
+ * A standby's driver waits in a warm sandbox, with the pipes of a plain call, to serve the first
+ * one:
  *
  *     → ready
  *     ← arg=TEXT          For each of the call's argv, such as "python3" and the source's path.
  *       cwd=PATH
  *       env=KEY=VALUE     For the whole environment that a plain process would get.
- *       written=PATH      For each file or tree changed through the API since it started, the call's
- *                         own files included.
- *     → accept            It closes both pipes, and from here on is the call's process.
- *     → decline           Or it exits. It must not have touched its standard streams: a plain
- *                         process serves the call.
+ *       written=PATH      For each file or tree changed through the API since it started, the
+ * call's own files included. → accept            It closes both pipes, and from here on is the
+ * call's process. → decline           Or it exits. It must not have touched its standard streams: a
+ * plain process serves the call.
  *
  * What a standby printed before `ready` is dropped. Any other first call ends it. */
 #pragma once

@@ -1,9 +1,9 @@
 /* The server's end of a connection to a guest.
  *
  * Code in the sandbox may have taken over the other end: a link checks the framing and bounds a
- * message's size, and its caller checks the order, the values and how many there are. A link belongs
- * to one thread at a time. After a failure other than -ETIMEDOUT or the guest's own ERROR it is
- * broken, and can only be closed. */
+ * message's size, and its caller checks the order, the values and how many there are. A link
+ * belongs to one thread at a time. After a failure other than -ETIMEDOUT or the guest's own ERROR
+ * it is broken, and can only be closed. */
 #pragma once
 
 #include "base/stream.h"
@@ -28,12 +28,13 @@ int link_send(struct link *link, const struct message *message, struct deadline 
               struct error *err);
 
 /* Queues any amount as DATA messages, and flushes only when much is queued. */
-int link_queue_data(struct link *link, struct slice bytes, struct deadline until, struct error *err);
+int link_queue_data(struct link *link, struct slice bytes, struct deadline until,
+                    struct error *err);
 
-/* Gives the next message, borrowed until the next receive. It does not flush. Returns 0; -ETIMEDOUT,
- * after which it can be called again (DEADLINE_NOW never blocks); -ECONNRESET at the end of the
- * stream; or -EPROTO. The guest's ERROR is a failure too, with its code and text in `err`, and leaves
- * the link whole. */
+/* Gives the next message, borrowed until the next receive. It does not flush. Returns 0;
+ * -ETIMEDOUT, after which it can be called again (DEADLINE_NOW never blocks); -ECONNRESET at the
+ * end of the stream; or -EPROTO. The guest's ERROR is a failure too, with its code and text in
+ * `err`, and leaves the link whole. */
 int link_receive(struct link *link, struct deadline until, const struct message **out,
                  struct error *err);
 

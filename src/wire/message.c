@@ -1,5 +1,5 @@
-/* A frame is its length (4 bytes, not counting themselves), a type (1 byte) and fields. A field is a
- * tag (1 byte), a length (4 bytes) and a value. Everything is big-endian. */
+/* A frame is its length (4 bytes, not counting themselves), a type (1 byte) and fields. A field is
+ * a tag (1 byte), a length (4 bytes) and a value. Everything is big-endian. */
 #include "wire/message.h"
 
 #include <string.h>

@@ -2,7 +2,8 @@
  *
  * A connection carries one operation at a time, and can be reused once the operation's last
  * message has come. Requests may be sent ahead (HELLO, CLAIM and EXECUTE in one write, say) and are
- * answered in order. Closing cancels. ERROR may take the place of any answer, and ends the operation.
+ * answered in order. Closing cancels. ERROR may take the place of any answer, and ends the
+ * operation.
  *
  * All messages share one struct, and each uses the fields named beside its type. A field that is
  * zero is not sent, and an unknown one is skipped, so a new field's zero must mean what the old
@@ -19,11 +20,11 @@
 
 #define WIRE_VERSION 1
 
-#define WIRE_MAX_DATA ((size_t)64 << 10)    /* The `data` of DATA, OUTPUT and INPUT. */
-#define WIRE_MAX_REPLY ((size_t)256 << 10)  /* A frame from the guest. */
-#define WIRE_MAX_REQUEST ((size_t)4 << 20)  /* A frame to it. */
-#define WIRE_MAX_ITEMS 16384                /* In a list. */
-#define WIRE_SCRATCH "/tmp/.sandboxed"      /* Holds each call's sources. */
+#define WIRE_MAX_DATA ((size_t)64 << 10)   /* The `data` of DATA, OUTPUT and INPUT. */
+#define WIRE_MAX_REPLY ((size_t)256 << 10) /* A frame from the guest. */
+#define WIRE_MAX_REQUEST ((size_t)4 << 20) /* A frame to it. */
+#define WIRE_MAX_ITEMS 16384               /* In a list. */
+#define WIRE_SCRATCH "/tmp/.sandboxed"     /* Holds each call's sources. */
 
 enum message_type {
     /* ---- Either way ---- */
@@ -42,16 +43,18 @@ enum message_type {
     MESSAGE_STARTED, /* pid, count (a cell's number in its session, from 1) */
 
     /* channel, data, offset. Offsets count the bytes of all channels together, from 0. One that is
-     * past the end of the previous message (or past the one asked for) is a gap; data may be empty. */
+     * past the end of the previous message (or past the one asked for) is a gap; data may be empty.
+     */
     MESSAGE_OUTPUT,
 
-    /* pid, outcome, exit_code (as a shell reports it), signal (Linux's number), duration_us, cpu_us,
-     * peak_memory_bytes, compile_us, stdout_bytes, stderr_bytes, offset (the output's end),
+    /* pid, outcome, exit_code (as a shell reports it), signal (Linux's number), duration_us,
+     * cpu_us, peak_memory_bytes, compile_us, stdout_bytes, stderr_bytes, offset (the output's end),
      * while_compiling, session_restarted, limits_hit, text (why it was cancelled or lost) */
     MESSAGE_FINISHED,
 
-    /* pid, tag, text (the EXECUTE's: a note of up to 64 KiB), argv, env (the call's own), cwd, cols and rows (with a terminal), age_ms, offset,
-     * outcome (WIRE_RUNNING until it ends, and then FINISHED's fields too) */
+    /* pid, tag, text (the EXECUTE's: a note of up to 64 KiB), argv, env (the call's own), cwd, cols
+     * and rows (with a terminal), age_ms, offset, outcome (WIRE_RUNNING until it ends, and then
+     * FINISHED's fields too) */
     MESSAGE_PROCESS,
     MESSAGE_SESSION, /* session, tag, cwd, pid (0 between interpreters), count, age_ms, busy */
 
@@ -69,8 +72,9 @@ enum message_type {
      * connection is closed so that nothing sent ahead runs. */
     MESSAGE_CLAIM,
 
-    /* lifetime_ms (from now), idle_timeout_ms (restarts the idle clock), lease_ms (from now); 0
-     * leaves each alone → STATE. Before a claim, lifetime_ms moves the unclaimed deadline. */
+    /* lifetime_ms (from now), idle_timeout_ms (-1: none; restarts the idle clock), lease_ms (from
+     * now); 0 leaves each alone → STATE. Before a claim, lifetime_ms moves the unclaimed deadline.
+     */
     MESSAGE_RENEW,
 
     /* grace_ms → OK, once every process has ended: SIGTERM, and SIGKILL when the grace is over.
@@ -87,8 +91,9 @@ enum message_type {
 
     /* ---- Execution ---- */
 
-    /* Parts come before EXECUTE (or PREPARE), each with `data` and then any more in DATA messages. They get no
-     * answer: the first failure among them is the answer to EXECUTE, and nothing runs. */
+    /* Parts come before EXECUTE (or PREPARE), each with `data` and then any more in DATA messages.
+     * They get no answer: the first failure among them is the answer to EXECUTE, and nothing runs.
+     */
     MESSAGE_PART_FILE = 48, /* path, mode: as WRITE */
     MESSAGE_PART_SOURCE,    /* path: WIRE_SCRATCH/DIRECTORY/NAME, of a program or a driver */
     MESSAGE_PART_CELL,
@@ -101,31 +106,34 @@ enum message_type {
      * env_defaults sets names that are otherwise unset, and env_prefixes (NAME=DIRECTORY) goes with
      * a colon in front of a value; the program is looked for in the resulting PATH.
      *
-     * A call's sources share one DIRECTORY, named by a hash of them and of the commands, which lasts
-     *   as long as the call's processes do.
-     * With compile_argv and compile_timeout_ms: that runs first, and the DIRECTORY is then kept, so a
-     *   later call with it is not compiled again. Its output is sent only if it fails: the compiler
-     *   is then reported as the call's process, with while_compiling.
-     * With standby (a PREPARE's tag): the standby interpreter may serve the call.
-     * With background: → STARTED alone. The process outlives the connection, keeps buffer_bytes of
-     *   output (0: 1 MiB), and has `tag` and `text`. `follow` goes on as ATTACH would, with no gap at the start.
-     *   keep_stdin leaves its input open for INPUT; cols and rows give it a terminal.
-     * With session: runs the cell (none only starts the session). If the session is not running, argv
-     *   is started as its driver, in the session's first cwd; must_exist
+     * A call's sources share one DIRECTORY, named by a hash of them and of the commands, which
+     * lasts as long as the call's processes do. With compile_argv and compile_timeout_ms: that runs
+     * first, and the DIRECTORY is then kept, so a later call with it is not compiled again. Its
+     * output is sent only if it fails: the compiler is then reported as the call's process, with
+     * while_compiling. A compiler that leaves a file DIRECTORY/.recheck is run again each time, as
+     * it used files from elsewhere. With standby (a PREPARE's tag): the standby interpreter may
+     * serve the call. With background: → STARTED alone. The process outlives the connection, keeps
+     * buffer_bytes of output (0: 1 MiB), and has `tag` and `text`. `follow` goes on as ATTACH
+     * would, with no gap at the start. keep_stdin leaves its input open for INPUT; cols and rows
+     * give it a terminal. With session: runs the cell (none only starts the session). If the
+     * session is not running, argv is started as its driver, in the session's first cwd; must_exist
      *   makes an unknown name ERROR_NOT_FOUND. A `tag` (the language) unlike the session's is
      *   ERROR_CONFLICT. env, cwd and input are the cell's. The wait for earlier cells and for the
      *   interpreter is bounded by wait_ms (ERROR_CONFLICT), and timeout_ms runs from STARTED. An
      *   interrupted cell has grace_ms to stop before the interpreter is killed. */
     MESSAGE_EXECUTE,
 
-    /* Ends the operation in progress, which still sends its last message: a foreground call is killed
-     * (FINISHED), and a wait or a stream stops (END). It has no answer, and is ignored if late. */
+    /* Ends the operation in progress, which still sends its last message: a foreground call is
+     * killed (FINISHED), and a wait or a stream stops (END). It has no answer, and is ignored if
+     * late. */
     MESSAGE_CANCEL,
 
     /* These find a background process by pid, or else by tag; ERROR_NOT_FOUND. */
-    MESSAGE_ATTACH, /* offset (past the end: from now) → STARTED, OUTPUT…, FINISHED; `snapshot`: END if running */
-    MESSAGE_WAIT,   /* wait_ms → PROCESS, when it has ended or the time is up */
-    MESSAGE_INPUT,  /* data, close_stdin, wait_ms → OK; ERROR_CONFLICT if closed, or full for so long */
+    MESSAGE_ATTACH, /* offset (past the end: from now) → STARTED, OUTPUT…, FINISHED; `snapshot`: END
+                       if running */
+    MESSAGE_WAIT, /* wait_ms → PROCESS, when it has ended or the time is up */
+    MESSAGE_INPUT, /* data, close_stdin, wait_ms → OK; ERROR_CONFLICT if closed, or full for so long
+                    */
     MESSAGE_SIGNAL, /* signal → OK. To its process group; SIGKILL is for all that it started. */
     MESSAGE_RESIZE, /* cols, rows → OK */
     MESSAGE_LIST_PROCESSES, /* → PROCESS…, END */
@@ -138,12 +146,13 @@ enum message_type {
     /* path, mode (0: the old file's, or 0644); DATA…, END → ENTRY. Makes parents, follows symlinks,
      * and replaces the file only at END: CANCEL in its place, or closing, leaves the old one. */
     MESSAGE_WRITE = 80,
-    MESSAGE_READ, /* path, offset, size (0: all) → ENTRY, DATA…, END. The DATA match the ENTRY's size. */
+    MESSAGE_READ, /* path, offset, size (0: all) → ENTRY, DATA…, END. The DATA match the ENTRY's
+                     size. */
     MESSAGE_STAT, /* path → ENTRY, of a symlink itself */
 
-    /* path, depth (0: all), contents → ENTRY for the path itself, then an ENTRY for each thing below
-     * it, by name, parents first, with a path relative to it; END. Symlinks below are not followed.
-     * With `contents` each file's ENTRY is followed by exactly `size` bytes of DATA. */
+    /* path, depth (0: all), contents → ENTRY for the path itself, then an ENTRY for each thing
+     * below it, by name, parents first, with a path relative to it; END. Symlinks below are not
+     * followed. With `contents` each file's ENTRY is followed by exactly `size` bytes of DATA. */
     MESSAGE_LIST,
     MESSAGE_MAKE_DIRECTORY, /* path → ENTRY. Makes parents; ERROR_CONFLICT if it exists. */
     MESSAGE_MOVE,           /* path, target → ENTRY. Makes parents. */
@@ -186,7 +195,14 @@ enum wire_outcome {
 /* What the sandbox ran into while a call that failed was running. */
 enum { WIRE_HIT_MEMORY = 1, WIRE_HIT_PROCESSES = 2, WIRE_HIT_DISK = 4 };
 
-enum wire_kind { WIRE_KIND_NONE, WIRE_KIND_FILE, WIRE_KIND_DIRECTORY, WIRE_KIND_SYMLINK, WIRE_KIND_OTHER, WIRE_KIND_HARD_LINK };
+enum wire_kind {
+    WIRE_KIND_NONE,
+    WIRE_KIND_FILE,
+    WIRE_KIND_DIRECTORY,
+    WIRE_KIND_SYMLINK,
+    WIRE_KIND_OTHER,
+    WIRE_KIND_HARD_LINK
+};
 
 enum wire_change {
     WIRE_CHANGE_OVERFLOW,

@@ -1,0 +1,15 @@
+/* The variables that programs get. Later layers win: the image's, the runtime's defaults, the
+ * proxy's, the sandbox's and the call's. */
+#pragma once
+
+#include "wire/message.h"
+
+void environment_set_image(char *const *variables, const char *home);
+void environment_set_proxy(int port);
+
+/* Borrows the list for good. */
+void environment_set_sandbox(const struct strings *variables);
+
+/* For a request's env_defaults, env_prefixes and terminal, with the call's own variables, if any.
+ */
+struct strings environment_for(const struct message *request, const struct strings *own);

@@ -1,0 +1,45 @@
+/* Keepers: the processes between the guest and the programs that it runs.
+ *
+ *     guest ── keeper ── program ── …
+ *                  └──── what the program's descendants leave behind
+ *
+ * A keeper is a subreaper, so all that one call started stays below it, however it detaches, and
+ * can be found, killed and accounted for. A keeper whose family has died out serves the next call,
+ * which then costs a vfork and an exec and no more. */
+#pragma once
+
+#include "wire/message.h"
+
+#include <sys/types.h>
+
+#define KEEPER_MAX_FDS 5
+
+struct keeper_report {
+    pid_t pid;       /* Of the program, or a negative errno if it could not be forked. */
+    int status;      /* As wait gives it. */
+    bool has_exited; /* The program. */
+    bool is_empty;   /* All its descendants have too, and this is the last report. */
+    int64_t cpu_us, peak_memory_bytes;
+};
+
+struct keeper;
+typedef void keeper_listener(void *context, const struct keeper_report *report);
+
+/* Starts the order's argv (or fallback) with its env and cwd, in a new session, with `fds` as its
+ * descriptors from 0 on; the first is its terminal if the order has cols. The keeper is the
+ * caller's until the last report. */
+int keeper_start(const struct message *order, const int *fds, size_t fd_count,
+                 keeper_listener *listener, void *context, struct keeper **out, struct error *err);
+pid_t keeper_pid(const struct keeper *keeper);
+
+/* Makes sure that one is waiting, however long the next call takes to come. */
+void keepers_prepare(void);
+
+/* After SIGCHLD. */
+void keepers_reap(void);
+
+/* The keeper's own side, in a child of the guest. */
+_Noreturn void keeper_main(int socket);
+
+/* Lets the guest open as many files as it may. Programs get the limit that there was. */
+void keeper_raise_file_limit(void);

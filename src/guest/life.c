@@ -1,0 +1,284 @@
+#include "guest/life.h"
+
+#include "base/alloc.h"
+#include "base/io.h"
+#include "base/text.h"
+#include "guest/environment.h"
+#include "guest/job.h"
+#include "guest/kin.h"
+#include "guest/requests.h"
+#include "guest/session.h"
+#include "guest/standby.h"
+#include "guest/tunnel.h"
+#include "guest/workspace.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#define LAST_WORDS_MS 2000 /* After the grace, for processes to die and results to be sent. */
+#define ENDING_TICK_MS 2
+
+static struct {
+    struct life_options options;
+    char boot_id[40];
+
+    char *id;
+    struct strings env;
+    bool has_network;
+
+    struct deadline expiry, lease;
+    int64_t idle_timeout_ms;
+    int64_t last_use_us;
+    int users;
+
+    char *farewell; /* Set once it is ending. */
+    struct deadline grace, last_moment;
+    struct connection *asker; /* Waits for the answer to SHUTDOWN. */
+} life;
+
+static void tick(struct task *task);
+static struct task clock_task = TASK(tick, -1);
+
+/* 0 stands for never, so a time that has passed is 1. */
+static int64_t ms_left(struct deadline until)
+{
+    if (until.monotonic_us == INT64_MAX)
+        return 0;
+    return MAX((until.monotonic_us - clock_monotonic_us()) / 1000, 1);
+}
+
+static int64_t idle_ms(void)
+{
+    return life.users > 0 ? 0 : (clock_monotonic_us() - life.last_use_us) / 1000;
+}
+
+void life_count_use(int change)
+{
+    life.users += change;
+    life.last_use_us = clock_monotonic_us();
+}
+
+int life_check(struct error *err)
+{
+    if (life.farewell)
+        return error_fail(err, ERROR_SANDBOX_NOT_FOUND, "the sandbox has ended: %s", life.farewell);
+    return 0;
+}
+
+static bool write_file(const char *path, struct slice bytes)
+{
+    scoped_fd int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_NONBLOCK | O_CLOEXEC, 0600);
+    return fd >= 0 && io_write_all(fd, bytes.data, bytes.size, DEADLINE_NOW) == 0;
+}
+
+void life_end(const char *reason)
+{
+    if (life.options.farewell_file)
+        write_file(life.options.farewell_file, slice_of(reason));
+
+    /* The end of PID 1 takes the rest with it. */
+    if (getpid() != 1)
+        kin_kill(getpid(), NULL, NULL);
+    _exit(0);
+}
+
+static void begin_ending(char *farewell, enum wire_outcome outcome, int64_t grace_ms)
+{
+    life.farewell = farewell;
+    life.grace = deadline_in_ms(grace_ms);
+    life.last_moment = deadline_in_ms(MIN(grace_ms, INT32_MAX) + LAST_WORDS_MS);
+    jobs_doom(outcome, farewell);
+    standby_dismiss();
+    sessions_end_idle();
+    if (grace_ms > 0)
+        jobs_terminate();
+    task_wake(&clock_task);
+}
+
+/* Results go out before the answer to SHUTDOWN, after which a server tears the sandbox down. */
+static void continue_ending(void)
+{
+    if (deadline_passed(life.grace))
+        jobs_kill();
+    bool is_over = jobs_alive() == 0 && !connections_owe_answers();
+    if (is_over && life.asker) {
+        connection_send(life.asker, MESSAGE(OK));
+        task_wake(connection_task(MOVE(life.asker)));
+    } else if (is_over || deadline_passed(life.last_moment)) {
+        life_end(life.farewell);
+    }
+    task_schedule(&clock_task, deadline_in_ms(ENDING_TICK_MS));
+}
+
+static char *reason_to_expire(void)
+{
+    if (deadline_passed(life.expiry))
+        return xstrdup(life.id ? "it reached the end of its lifetime" : "it was never claimed");
+    if (deadline_passed(life.lease))
+        return xstrdup("the server that made it has gone");
+    if (life.idle_timeout_ms > 0 && idle_ms() >= life.idle_timeout_ms)
+        return xformat("it was idle for %g s", (double)life.idle_timeout_ms / 1000);
+    return NULL;
+}
+
+/* Use does not move the timer: it fires at the soonest possible end, and looks again. */
+static void tick(struct task *task)
+{
+    if (life.farewell) {
+        continue_ending();
+        return;
+    }
+    char *reason = reason_to_expire();
+    if (reason) {
+        begin_ending(reason, WIRE_LOST, 0);
+        return;
+    }
+    struct deadline next = deadline_earlier(life.expiry, life.lease);
+    if (life.idle_timeout_ms > 0)
+        next = deadline_earlier(next, deadline_in_ms(life.idle_timeout_ms - idle_ms()));
+    task_schedule(task, next);
+}
+
+static void renew(const struct message *request)
+{
+    if (request->lifetime_ms > 0)
+        life.expiry = deadline_in_ms(request->lifetime_ms);
+    if (request->lease_ms > 0)
+        life.lease = deadline_in_ms(request->lease_ms);
+    if (request->idle_timeout_ms != 0) {
+        life.idle_timeout_ms = MAX(request->idle_timeout_ms, 0);
+        life_count_use(0);
+    }
+    task_wake(&clock_task);
+}
+
+static int claim(const struct message *request, struct error *err)
+{
+    if (request->network)
+        TRY(proxy_offer(err));
+    life.id = xstrdup(request->id);
+    life.env = strings_copy(&request->env);
+    life.has_network = request->network;
+    environment_set_sandbox(&life.env);
+    life.expiry = life.lease = DEADLINE_NEVER;
+    life.idle_timeout_ms = 0;
+    renew(request);
+    return 0;
+}
+
+/* The state file holds one CLAIM frame, whose times count from its modified_ms. */
+static void save(void)
+{
+    if (!life.options.state_file || !life.id)
+        return;
+    const struct message *state =
+        MESSAGE(CLAIM, .version = WIRE_VERSION, .modified_ms = clock_wall_ms(), .id = life.id,
+                .env = life.env, .network = life.has_network, .lifetime_ms = ms_left(life.expiry),
+                .lease_ms = ms_left(life.lease), .idle_timeout_ms = life.idle_timeout_ms);
+    scoped_buffer struct buffer frame = BUFFER(WIRE_MAX_REQUEST);
+    scoped_free char *draft = xformat("%s.new", life.options.state_file);
+    if (message_encode(&frame, state, WIRE_MAX_REQUEST) == 0 &&
+        write_file(draft, buffer_slice(&frame)))
+        rename(draft, life.options.state_file);
+}
+
+static int64_t less_elapsed(int64_t ms, int64_t elapsed_ms)
+{
+    return ms > 0 ? MAX(ms - elapsed_ms, 1) : 0;
+}
+
+static void restore(void)
+{
+    scoped_buffer struct buffer frame = BUFFER(WIRE_MAX_REQUEST);
+    scoped_value(message_clear) struct message state = { 0 };
+    if (file_read(AT_FDCWD, life.options.state_file, &frame, NULL) < 0 ||
+        message_decode(buffer_slice(&frame), WIRE_MAX_REQUEST, &state) <= 0 || !state.id)
+        return;
+
+    int64_t elapsed_ms = MAX(clock_wall_ms() - MAX(state.modified_ms, 0), 0);
+    state.lifetime_ms = less_elapsed(state.lifetime_ms, elapsed_ms);
+    state.lease_ms = less_elapsed(state.lease_ms, elapsed_ms);
+    claim(&state, NULL);
+    workspaces_sweep();
+}
+
+void life_begin(const struct life_options *options)
+{
+    life.options = *options;
+    life.expiry = deadline_or_never(options->unclaimed_ms);
+    life.lease = deadline_or_never(options->lease_ms);
+    life_count_use(0);
+    snprintf(life.boot_id, sizeof life.boot_id, "%llx-%llx", (unsigned long long)clock_wall_ms(),
+             (unsigned long long)life.last_use_us);
+    if (options->state_file)
+        restore();
+    task_wake(&clock_task);
+}
+
+int serve_hello(struct connection *connection, const struct message *request UNUSED,
+                struct error *err)
+{
+    TRY(life_check(err));
+    return connection_answer(connection,
+                             MESSAGE(STATE, .version = WIRE_VERSION, .boot_id = life.boot_id,
+                                     .id = life.id, .lifetime_ms = ms_left(life.expiry),
+                                     .idle_timeout_ms = life.idle_timeout_ms, .idle_ms = idle_ms(),
+                                     .count = (int64_t)jobs_alive()));
+}
+
+static int check_claim(const struct message *request, struct error *err)
+{
+    TRY(life_check(err));
+    if (!request->id || strlen(request->id) > 255)
+        return error_fail(err, ERROR_INVALID_REQUEST, "a claim needs an id");
+    if (life.id && !text_equal(life.id, request->id))
+        return error_fail(err, ERROR_CONFLICT, "the sandbox has been claimed already");
+    return 0;
+}
+
+int serve_claim(struct connection *connection, const struct message *request, struct error *err)
+{
+    int result = check_claim(request, err);
+    if (result == 0 && !life.id) {
+        result = claim(request, err);
+        life_count_use(0);
+        save();
+    }
+    if (result < 0)
+        connection_close_after(connection);
+    return result < 0 ? result : serve_hello(connection, request, err);
+}
+
+int serve_renew(struct connection *connection, const struct message *request, struct error *err)
+{
+    TRY(life_check(err));
+    renew(request);
+    save();
+    return serve_hello(connection, request, err);
+}
+
+static void forget_asker(void *state)
+{
+    if (life.asker == *(struct connection **)state)
+        life.asker = NULL;
+}
+
+int serve_shutdown(struct connection *connection, const struct message *request,
+                   struct error *err UNUSED)
+{
+    static const struct operation shutting_down = { .release = forget_asker };
+
+    int64_t grace_ms = MAX(request->grace_ms, 0);
+    if (life.farewell)
+        life.grace = deadline_earlier(life.grace, deadline_in_ms(grace_ms));
+    else
+        begin_ending(xstrdup("it was destroyed"), WIRE_CANCELLED, grace_ms);
+    if (life.asker)
+        return connection_answer(connection, MESSAGE(OK));
+
+    struct connection **state = connection_begin(connection, &shutting_down, sizeof(void *));
+    life.asker = *state = connection;
+    return OPERATION_GOES_ON;
+}

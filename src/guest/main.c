@@ -1,0 +1,183 @@
+/* The guest: PID 1 of every sandbox. wire/startup.h says how it is started, and wire/message.h what
+ * it is asked. It is one thread (loop.h) that serves connections (connection.h), and runs programs
+ * as jobs (job.h) below keepers (keeper.h). */
+#include "base/text.h"
+#include "guest/connection.h"
+#include "guest/environment.h"
+#include "guest/handshake.h"
+#include "guest/keeper.h"
+#include "guest/life.h"
+#include "guest/paths.h"
+#include "guest/pressure.h"
+#include "guest/sockets.h"
+#include "guest/tools.h"
+#include "guest/workspace.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#define ACCEPT_AGAIN_MS 100
+
+static _Noreturn void die(const char *problem, const char *detail)
+{
+    dprintf(STDERR_FILENO, "guest: %s: %s\n", problem, detail);
+    _exit(2);
+}
+
+static int64_t number(const char *text, int64_t most)
+{
+    int64_t value;
+    if (text_to_integer(text, &value) < 0 || value < 0 || value > most)
+        die("not a fit number", text);
+    return value;
+}
+
+static void on_caller(struct task *task)
+{
+    int fd = accept4(task->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    bool is_stuck = fd < 0 && errno != EAGAIN && errno != ECONNABORTED;
+    task_watch(task, is_stuck ? 0 : EPOLLIN);
+    if (is_stuck)
+        task_schedule(task, deadline_in_ms(ACCEPT_AGAIN_MS));
+    if (fd >= 0) {
+        socket_tune(fd);
+        connection_open(fd, true);
+    }
+}
+
+static void on_knock(struct task *task)
+{
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
+    struct msghdr header = { .msg_iov = &(struct iovec){ loop_scratch, 1 },
+                             .msg_iovlen = 1,
+                             .msg_control = control,
+                             .msg_controllen = sizeof control };
+    ssize_t count = recvmsg(task->fd, &header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+    if (count == 0 || (count < 0 && errno == ECONNRESET))
+        life_end("the server that made it has gone");
+    if (count < 0 || header.msg_controllen < CMSG_LEN(sizeof(int)))
+        return;
+
+    int fd;
+    memcpy(&fd, CMSG_DATA((struct cmsghdr *)control), sizeof fd);
+    fcntl(fd, F_SETFL, O_NONBLOCK);
+    connection_open(fd, false);
+}
+
+static struct task listener = TASK(on_caller, -1), door = TASK(on_knock, -1);
+
+/* A sender outside the pid namespace has no pid in it. Only kill fills that in truthfully. */
+static void on_signal(struct task *task)
+{
+    struct signalfd_siginfo info;
+    if (read(task->fd, &info, sizeof info) != sizeof info)
+        return;
+    if (info.ssi_signo == SIGCHLD)
+        keepers_reap();
+    else if (getpid() != 1 || (info.ssi_pid == 0 && info.ssi_code == SI_USER))
+        life_end("it was stopped from outside");
+}
+
+/* Blocked, not ignored: programs would inherit that, as they would what we inherited. */
+static void take_signals(void)
+{
+    static struct task signals = TASK(on_signal, -1);
+
+    sigset_t set;
+    sigfillset(&set);
+    sigprocmask(SIG_SETMASK, &set, NULL);
+    for (int i = 1; i <= SIGSYS; i++)
+        signal(i, SIG_DFL);
+
+    sigemptyset(&set);
+    sigaddset(&set, SIGCHLD);
+    sigaddset(&set, SIGTERM);
+    signals.fd = signalfd(-1, &set, SFD_NONBLOCK | SFD_CLOEXEC);
+    if (signals.fd < 0)
+        die("signalfd", strerror(errno));
+    task_watch(&signals, EPOLLIN);
+}
+
+static void listen_on(int port)
+{
+    int fd = socket_listen("::", port);
+    if (fd < 0)
+        fd = socket_listen("0.0.0.0", port);
+    if (fd < 0)
+        die("listen", strerror(-fd));
+    listener.fd = fd;
+}
+
+static struct life_options take_options(char **words)
+{
+    struct life_options life = { 0 };
+    bool has_hash = false;
+    for (; words[0]; words += 2) {
+        const char *name = words[0], *value = words[1];
+        if (!value)
+            die("needs a value", name);
+        else if (text_equal(name, "--door-fd"))
+            door.fd = (int)number(value, INT32_MAX);
+        else if (text_equal(name, "--pids-events-fd"))
+            pressure_use_pids_events((int)number(value, INT32_MAX));
+        else if (text_equal(name, "--port"))
+            listen_on((int)number(value, UINT16_MAX));
+        else if (text_equal(name, "--secret-hash"))
+            has_hash = handshake_set_hash(value) == 0;
+        else if (text_equal(name, "--state"))
+            life.state_file = value;
+        else if (text_equal(name, "--farewell"))
+            life.farewell_file = value;
+        else if (text_equal(name, "--unclaimed-ms"))
+            life.unclaimed_ms = number(value, INT64_MAX);
+        else if (text_equal(name, "--lease-ms"))
+            life.lease_ms = number(value, INT64_MAX);
+        else if (text_equal(name, "--home"))
+            path_home = value;
+        else if (text_equal(name, "--scratch"))
+            workspace_root = value;
+        else
+            die("unknown option", name);
+    }
+    if (listener.fd >= 0 && !has_hash)
+        die("--port", "needs a --secret-hash of 64 hexadecimal digits");
+    if (listener.fd < 0 && door.fd < 0)
+        die("serve", "needs --door-fd or --port");
+    return life;
+}
+
+static _Noreturn void serve(char **words)
+{
+    if (loop_open() < 0)
+        die("epoll", strerror(errno));
+    take_signals();
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    keeper_raise_file_limit();
+    umask(022);
+
+    struct life_options life = take_options(words);
+    environment_set_image(environ, path_home);
+    life_begin(&life);
+    task_watch(&door, EPOLLIN);
+    task_watch(&listener, EPOLLIN);
+    loop_run();
+}
+
+int main(int argc, char **argv)
+{
+    /* Programs have the same uid, and must not trace us or open our descriptors. */
+    prctl(PR_SET_DUMPABLE, 0);
+
+    if (argc >= 2 && text_equal(argv[1], "serve"))
+        serve(argv + 2);
+    if (argc == 3 && text_equal(argv[1], "bridge"))
+        return tool_bridge((int)number(argv[2], UINT16_MAX));
+    if (argc == 5 && text_equal(argv[1], "probe"))
+        return tool_probe(argv[2], (int)number(argv[3], UINT16_MAX), number(argv[4], INT32_MAX));
+    die("usage", "serve [OPTION VALUE]... | bridge PORT | probe ADDRESS PORT TIMEOUT_MS");
+}

@@ -1,0 +1,36 @@
+/* Paths as callers give them, and chores on the file system. Failures are worded for the caller. */
+#pragma once
+
+#include "wire/message.h"
+
+#include <sys/stat.h>
+
+extern const char *path_home;
+
+/* Gives an absolute path with no "." and no spare slash; NULL is the home. ".." is left to the
+ * kernel, which knows about symlinks. */
+int path_resolve(const char *path, char **out, struct error *err);
+
+/* The same for a file that is to be written: a path that ends with a slash names a directory. */
+int path_resolve_file(const char *path, char **out, struct error *err);
+
+/* "cannot ACTION PATH: why", with the API's code for that errno. */
+int path_fail(struct error *err, int errnum, const char *action, const char *path);
+
+/* Opens a regular file for reading, and gives the descriptor. */
+int path_open_file(const char *path, struct stat *status, struct error *err);
+
+/* These return 0 or a negative errno. */
+int path_make_directories(const char *path);
+int path_make_parents(const char *path);
+int tree_remove(int directory, const char *name);
+int tree_copy(int from_directory, const char *from, int to_directory, const char *to);
+
+/* The names in a directory, sorted, without "." and "..". */
+int directory_names(int directory, struct strings *out);
+
+/* 0 also where no inode is left, and the most there is where it cannot be told. */
+uint64_t path_free_bytes(const char *path);
+
+/* An ENTRY for `name` in `directory`, without its path. A link's target is in loop_scratch. */
+struct message path_describe(int directory, const char *name, const struct stat *status);

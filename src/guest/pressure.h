@@ -1,0 +1,16 @@
+/* How often the sandbox has run into its limits, to name the cause of a failure. */
+#pragma once
+
+#include <stdint.h>
+
+struct pressure {
+    int64_t oom_kills, refused_forks;
+};
+
+/* In place of the file under /sys/fs/cgroup. */
+void pressure_use_pids_events(int fd);
+
+struct pressure pressure_now(void);
+
+/* WIRE_HIT_* for the limits that were hit since then, and for a disk that is full now. */
+int pressure_since(struct pressure then);

@@ -1,0 +1,7 @@
+/* TCP connections carried over the protocol: to a port inside, and from the proxy's port. */
+#pragma once
+
+#include "base/error.h"
+
+/* Listens on loopback, and points programs' proxy variables there. */
+int proxy_offer(struct error *err);

@@ -1,0 +1,38 @@
+/* The directories under WIRE_SCRATCH that hold calls' sources and what was compiled from them. One
+ * lasts while it is held; the latest few that were built are kept for another call. */
+#pragma once
+
+#include "base/error.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+
+struct workspace {
+    struct workspace *next;
+    char *path;
+    int holders;
+    bool is_built, is_compiling;
+};
+
+extern const char *workspace_root;
+
+/* Holds the workspace that a source's path lies in. */
+int workspace_for(const char *source_path, struct workspace **out, struct error *err);
+
+/* Both take NULL. */
+struct workspace *workspace_hold(struct workspace *workspace);
+void workspace_release(struct workspace *workspace);
+
+/* Whether it is built, and from nothing but its own sources. */
+bool workspace_is_current(const struct workspace *workspace);
+
+/* A new path under the root, for a file that lasts one call. */
+char *workspace_spool_path(const char *kind);
+
+/* A full disk must not stop the code that would clean it, so a little space is set aside before
+ * anything can fill it, and given up when a source needs it. */
+void workspaces_set_aside(void);
+void workspaces_make_room(void);
+
+/* Removes what an earlier guest left. */
+void workspaces_sweep(void);
