@@ -5,7 +5,8 @@ image: node:24.12-bookworm
 
 file: main.cjs
 run: [node, --require, "{node/preload.cjs}", "{file}"]
-session: [node, "{node/session.cjs}"]
+# Without the option, stopping a busy timer callback ends the process.
+session: [node, --no-force-async-hooks-checks, "{node/session.cjs}"]
 search_paths:
   NODE_PATH: /home/user/.local/lib/node_modules
 

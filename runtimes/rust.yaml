@@ -3,7 +3,12 @@ extensions: [rs]
 image: rust:1.92-bookworm
 
 file: main.rs
-compile: rustc --edition 2021 -C opt-level=1 -C overflow-checks=on -o {directory}/main {file}
+compile: |
+  for module in *.rs; do
+      [ "$module" = main.rs ] || [ ! -e "$module" ] || ln -sf "$PWD/$module" {directory}
+  done
+  rustc --edition 2021 -C opt-level=1 -C overflow-checks=on -o {directory}/main {file}
+helpers: ["*.rs"]
 run: ["{directory}/main"]
 env:
   CARGO_HOME: /home/user/.cargo

@@ -9,9 +9,11 @@ shopt -s expand_aliases
 __cell_read() {
     local field
     __cell_file='' __cell_cwd='' __cell_stdin=/dev/null __cell_env=()
-    while IFS='' builtin read -r -d '' -u 203 field || builtin exit 0; do
+    while :; do
+        # A status above 128 is a late interrupt's; any other is the end of the requests.
+        IFS='' builtin read -r -d '' -u 203 field || { (($? > 128)) && continue; } || builtin exit 0
         case $field in
-        '') return ;;
+        '') return 0 ;;
         file=*) __cell_file=${field#*=} ;;
         cwd=*) __cell_cwd=${field#*=} ;;
         stdin=*) __cell_stdin=${field#*=} ;;
@@ -68,9 +70,9 @@ echo ready >&204
 while { __cell_read && __cell_enter; } 2>/dev/null; do
     # The inner loop is for a stray `break` to leave.
     # shellcheck disable=SC1090,SC2043
-    for __cell_once in 1; do
-        builtin source "$__cell_file" <"$__cell_stdin" 203<&- 204>&-
-    done
+    for _ in 1; do
+        builtin source "$__cell_file" <"$__cell_stdin" 2>&205 203<&- 204>&- 205>&-
+    done 205>&2 2>/dev/null
     {
         __cell_status=$?
         [[ -z $__cell_stopped ]] || builtin trap - DEBUG

@@ -34,17 +34,17 @@ function splitPair(text) {
   return [text.slice(0, at), text.slice(at + 1)];
 }
 
-// `running` holds the number of the cell that the main thread is in, or 0.
+// `running` holds the number of the cell that the main thread is in, or 0. Whichever thread takes it
+// away decides how the cell ends, so a termination never lands in the middle of a reply.
 function watch(running) {
-  const debug = new inspector.Session();
-  debug.connectToMainThread();
-  let isTerminating = false;
-
   function terminateIfStillIn(count) {
-    if (Atomics.load(running, 0) !== count || isTerminating) return;
-    isTerminating = true;
+    if (Atomics.compareExchange(running, 0, count, 0) !== count) return;
+    const debug = new inspector.Session();
+    debug.connectToMainThread();
     debug.post("Runtime.terminateExecution", () => {
-      isTerminating = false;
+      // Node would otherwise announce at its exit that it is waiting for a debugger.
+      setImmediate(() => debug.disconnect());
+      Atomics.store(running, 0, count);
       threads.parentPort.postMessage([["interrupt", String(count)]]);
     });
   }
@@ -113,7 +113,7 @@ function standIn() {
 
 function importFromHere(name, options) {
   const module = standIn();
-  module._compile("exports.load = (...given) => import(...given)", module.filename);
+  module._compile("exports.load = (name, options) => import(name, options)", module.filename);
   return module.exports.load(name, options);
 }
 
@@ -155,7 +155,8 @@ function describe(thrown) {
     return { name: "Error", message, traceback: `Uncaught ${util.inspect(thrown)}\n` };
   }
   const isForeign = (line) =>
-    /^\s+at /.test(line) && (line.includes(__dirname) || /\bnode:|\/node_modules\//.test(line));
+    /^\s+at /.test(line) &&
+    (line.includes(__dirname) || /\bnode:|\/node_modules\/|\(<anonymous>\)/.test(line));
   const lines = String(thrown.stack ?? thrown).split("\n");
   const traceback = `${lines.filter((line) => !isForeign(line)).join("\n")}\n`;
   return { name: String(thrown.name), message: String(thrown.message), traceback };
@@ -225,6 +226,7 @@ class Session {
   // Gives the last expression's value, once it has settled if it is a promise.
   evaluate(source, count) {
     const expression = `${asScript(source)}\n//# sourceURL=cell-${count}`;
+    const lines = source.split("\n").length;
     const options = { expression, replMode: true, objectGroup: "cell" };
     return new Promise((resolve, reject) =>
       this.debug.post("Runtime.evaluate", options, (failure, reply) => {
@@ -233,7 +235,7 @@ class Session {
         if (!details) return resolve(this.valueOf(reply.result));
         const thrown = details.exception ? this.valueOf(details.exception) : interruption();
         if (thrown instanceof SyntaxError && !thrown.stack.includes("cell-"))
-          thrown.stack = `${thrown}\n    at cell-${count}:${details.lineNumber + 1}`;
+          thrown.stack = `${thrown}\n    at cell-${count}:${Math.min(details.lineNumber + 1, lines)}`;
         return reject(thrown);
       }),
     );
@@ -256,8 +258,7 @@ class Session {
   }
 
   finish(cell, status, exception) {
-    if (cell !== this.cell) return;
-    Atomics.store(this.running, 0, 0);
+    if (Atomics.compareExchange(this.running, 0, cell.count, 0) !== cell.count) return;
     this.cell = null;
     cell.undo.reverse().forEach((step) => step());
     send(`${exception ? `exception ${toJson(exception)}\n` : ""}done ${status}`);

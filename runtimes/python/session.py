@@ -4,8 +4,8 @@ It behaves as a notebook does, and needs nothing but the standard library.
 """
 
 from __future__ import annotations
-
 import __future__
+
 import ast
 import builtins
 import contextlib

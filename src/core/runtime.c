@@ -171,33 +171,6 @@ static struct runtime *add(struct runtimes *runtimes, const char *name)
     return &runtimes->items[runtimes->count++];
 }
 
-static void add_built_in(struct runtimes *runtimes)
-{
-    for (const struct embedded_file *file = embedded_files; file->name; file++) {
-        if (!text_starts_with(file->name, "runtimes/") || !text_ends_with(file->name, ".yaml"))
-            continue;
-        const char *base = file->name + strlen("runtimes/");
-        scoped_free char *name = xmemdup(base, strlen(base) - strlen(".yaml"));
-        if (!text_equal(name, EVERY_RUNTIME))
-            add(runtimes, name);
-    }
-}
-
-static int add_configured(struct runtimes *runtimes, const struct node *entry, struct error *err)
-{
-    if (text_equal(entry->key, EVERY_RUNTIME))
-        return 0;
-    if (!is_name(entry->key))
-        return refuse(err, entry,
-                      "\"%s\" cannot name a runtime: use up to %d lower-case letters, digits and "
-                      "hyphens",
-                      entry->key, NAME_MAX_LENGTH);
-
-    if (!find(runtimes, entry->key))
-        add(runtimes, entry->key);
-    return 0;
-}
-
 /* Fills in what follows from the rest, and refuses what could not run. */
 static int complete(struct runtime *runtime, const struct node *where, struct error *err)
 {
@@ -254,6 +227,37 @@ static int describe(struct runtime *runtime, const struct node *configured, stru
     return complete(runtime, entry ? entry : &nowhere, err);
 }
 
+static int add_built_in(struct runtimes *runtimes, const struct node *configured, struct error *err)
+{
+    for (const struct embedded_file *file = embedded_files; file->name; file++) {
+        if (!text_starts_with(file->name, "runtimes/") || !text_ends_with(file->name, ".yaml"))
+            continue;
+        const char *base = file->name + strlen("runtimes/");
+        scoped_free char *name = xmemdup(base, strlen(base) - strlen(".yaml"));
+        if (!text_equal(name, EVERY_RUNTIME))
+            TRY(describe(add(runtimes, name), configured, err));
+    }
+    return 0;
+}
+
+static int add_configured(struct runtimes *runtimes, const struct node *configured,
+                          const struct node *entry, struct error *err)
+{
+    if (text_equal(entry->key, EVERY_RUNTIME))
+        return 0;
+    if (!is_name(entry->key))
+        return refuse(err, entry,
+                      "\"%s\" cannot name a runtime: use up to %d lower-case letters, digits and "
+                      "hyphens",
+                      entry->key, NAME_MAX_LENGTH);
+
+    const struct runtime *known = find(runtimes, entry->key);
+    if (known && !text_equal(known->name, entry->key))
+        return refuse(err, entry, "\"%s\" is another name for %s; use that", entry->key,
+                      known->name);
+    return known ? 0 : describe(add(runtimes, entry->key), configured, err);
+}
+
 static int by_name(const void *a, const void *b)
 {
     return strcmp(((const struct runtime *)a)->name, ((const struct runtime *)b)->name);
@@ -265,11 +269,9 @@ int runtimes_load(const struct node *configured, struct runtimes **out, struct e
         return refuse(err, configured, "%s must map names to descriptions", "runtimes");
 
     scoped(runtimes_free) struct runtimes *runtimes = NEW(struct runtimes);
-    add_built_in(runtimes);
+    TRY(add_built_in(runtimes, configured, err));
     for (size_t i = 0; configured && i < configured->count; i++)
-        TRY(add_configured(runtimes, &configured->items[i], err));
-    for (size_t i = 0; i < runtimes->count; i++)
-        TRY(describe(&runtimes->items[i], configured, err));
+        TRY(add_configured(runtimes, configured, &configured->items[i], err));
 
     if (runtimes->items)
         qsort(runtimes->items, runtimes->count, sizeof(*runtimes->items), by_name);
