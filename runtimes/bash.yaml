@@ -4,6 +4,7 @@ shebangs: [bash, sh, dash]
 image: buildpack-deps:bookworm-scm
 
 file: main.sh
+probe: echo ok
 run: [bash, "{file}"]
 session: [bash, "{bash/session.sh}"]
 

@@ -3,6 +3,9 @@ extensions: [cpp, cc, cxx]
 image: gcc:15-bookworm
 
 file: main.cpp
+probe: |
+  #include <cstdio>
+  int main() { std::puts("ok"); }
 compile: >-
   g++ -std=gnu++20 -O2 -pipe -pthread ${SANDBOXED_CPP_HEADERS:+-I "$SANDBOXED_CPP_HEADERS"}
   -iquote . -o {directory}/main {file}

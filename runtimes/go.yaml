@@ -3,6 +3,7 @@ extensions: [go]
 image: golang:1.25-bookworm
 
 file: main.go
+probe: package main; import "os"; func main() { os.Stdout.WriteString("ok\n") }
 compile: go build -ldflags=-w -o {directory}/main {file}
 helpers: ["*.go", go.mod]
 run: ["{directory}/main"]

@@ -2,6 +2,7 @@ extensions: [java]
 image: eclipse-temurin:25-jdk
 
 file: Main.java
+probe: class Main { public static void main(String[] a) { System.out.println("ok"); } }
 dialect: java
 compile: >-
   javac -J-XX:+UseSerialGC -J-XX:TieredStopAtLevel=1 -J-XX:-UsePerfData -J-XX:MaxRAMPercentage=60

@@ -3,6 +3,7 @@ shebangs: [php]
 image: php:8.4-cli-bookworm
 
 file: main.php
+probe: echo "ok\n";
 dialect: php
 run: [php, -d, display_errors=stderr, -d, log_errors=0, -d, memory_limit=-1, "{file}"]
 

@@ -4,6 +4,7 @@ shebangs: [python]
 image: quay.io/jupyter/scipy-notebook:2025-12-31
 
 file: main.py
+probe: print("ok")
 run: [python3, "{file}"]
 import_paths:
   PYTHONPATH: .

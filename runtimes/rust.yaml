@@ -3,6 +3,7 @@ extensions: [rs]
 image: rust:1.92-bookworm
 
 file: main.rs
+probe: fn main() { println!("ok"); }
 compile: |
   for module in *.rs; do
       [ "$module" = main.rs ] || [ ! -e "$module" ] || ln -sf "$PWD/$module" {directory}

@@ -36,7 +36,7 @@ static const struct field {
     FIELD(env, FIELD_MAP),         FIELD(search_paths, FIELD_MAP), FIELD(import_paths, FIELD_MAP),
     FIELD(virtualenv, FIELD_TEXT), FIELD(programs, FIELD_LIST),    FIELD(install, FIELD_TEXT),
     FIELD(host_files, FIELD_MORE), FIELD(mounts, FIELD_MORE),      FIELD(cache_fill, FIELD_TEXT),
-    FIELD(cache_env, FIELD_MAP),   FIELD(like, FIELD_TEXT),
+    FIELD(cache_env, FIELD_MAP),   FIELD(like, FIELD_TEXT),        FIELD(probe, FIELD_TEXT),
 };
 
 #define refuse(err, node, format, ...)                                                             \

@@ -15,6 +15,7 @@ struct runtime {
     struct strings extensions; /* Without the dot. */
     struct strings shebangs;   /* Program names, without a version. */
     char *image;               /* NULL where none is known. */
+    char *probe;               /* A program that prints "ok", or NULL. */
 
     /* How code runs. Only plans read these. */
     char *file;
