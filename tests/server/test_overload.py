@@ -1,0 +1,194 @@
+"""No client, slow or greedy, can keep another out."""
+
+import contextlib
+import hashlib
+import json
+import resource
+import select
+import socket
+import time
+
+import pytest
+
+from harness import wait_until, with_growing_timeout
+from server.raw import dial, head, metric, read_reply, read_to_end
+
+LIST = "/api/v1/sandboxes"
+MIB = 1 << 20
+
+
+@pytest.fixture
+def stack():
+    with contextlib.ExitStack() as opened:
+        yield opened
+
+
+@pytest.fixture
+def two_tenants(start_server, tmp_path):
+    def start(**http):
+        names = ["red", "blue"]
+        keys = {n: {"tenant": n, "sha256": hashlib.sha256(n.encode()).hexdigest()} for n in names}
+        path = tmp_path / "keys.json"
+        path.write_text(json.dumps({"version": 1, "tenants": {n: {} for n in names}, "keys": keys}))
+        api = start_server(config={"keys_file": path, "http": http}).api
+        return [api.with_key(name) for name in names]
+
+    return start
+
+
+def hold_streams(stack, api):
+    """Opens streams until one is refused. Returns how many were not, and the refusal."""
+    box = api.create("bash")
+    pid = api.post(f"{box.route}/processes", {"command": "sleep 600"}).expect(201)["pid"]
+    held = 0
+
+    def fill():
+        nonlocal held
+        while True:
+            response = stack.enter_context(api.open("GET", f"{box.route}/processes/{pid}/output"))
+            if response.status != 200:
+                return response
+            held += 1
+
+    # A request leaves its share just after its reply has gone, so look twice.
+    fill()
+    time.sleep(0.2)
+    refusal = fill()
+    return held, refusal
+
+
+@pytest.mark.race
+def test_strangers_and_tricklers_make_way(start_server, stack):
+    api = start_server(config={"http": {"max_connections": 16}}, key="secret").api
+    box = api.create("bash")
+    waiting = "echo started; until test -e go; do sleep 0.05; done"
+    events = stack.enter_context(box.stream(command=waiting, timeout_seconds=600))
+    next(events)
+
+    stranger = api.with_key(None)
+    openings = [
+        b"",
+        b"GET /health HT",
+        head(stranger, "GET", "/health"),
+        head(stranger, "POST", "/api/v1/run", {"Content-Length": 1000}),
+    ]
+    links = [stack.enter_context(dial(api)) for _ in range(100)]
+    for number, link in enumerate(links):
+        with contextlib.suppress(ConnectionError):
+            link.sendall(openings[number % len(openings)])
+
+    box.write("go", "")
+    assert list(events)[-1].data["success"]
+    assert metric(api, 'sandboxed_http_connections_cut_total{reason="crowded"}') >= 100 - 16
+
+
+def test_bodies_that_trickle_hold_no_place(start_server, stack):
+    api = start_server(config={"http": {"max_connections": 16}}).api
+    for _ in range(40):
+        with contextlib.suppress(ConnectionError):
+            link = stack.enter_context(dial(api))
+            link.sendall(head(api, "POST", "/api/v1/run", {"Content-Length": 1000}) + b"{")
+    assert api.run("bash", code="echo served")["stdout"] == "served\n"
+
+
+def test_a_slow_client_is_cut_but_a_slow_call_is_not(start_server):
+    def attempt(seconds):
+        api = start_server(config={"http": {"client_timeout_seconds": seconds}}).api
+        with dial(api) as silent, dial(api) as slow_head, dial(api) as slow_body:
+            slow_head.sendall(b"GET /health HTTP/1.1\r\nX-Slow: ")
+            slow_body.sendall(head(api, "POST", "/api/v1/run", {"Content-Length": 100_000}))
+            trickling = {slow_head, slow_body}
+
+            def trickle():
+                trickling.difference_update(select.select(list(trickling), [], [], 0)[0])
+                for link in trickling:
+                    with contextlib.suppress(ConnectionError):
+                        link.sendall(b" ")
+                return not trickling
+
+            wait_until(trickle, "the tricklers to be cut")
+            assert read_to_end(silent) == b""
+        try:
+            assert api.run("bash", code=f"sleep {seconds + 1.2}; echo late")["stdout"] == "late\n"
+        except ConnectionError as error:
+            raise AssertionError from error
+
+    with_growing_timeout(attempt, first=1, last=16)
+
+
+def test_a_full_server_refuses_at_once_and_stays_healthy(start_server, stack):
+    api = start_server(config={"http": {"max_connections": 16}}).api
+    held, refusal = hold_streams(stack, api)
+    assert held == 12
+    assert (refusal.status, refusal.headers["Retry-After"]) == (503, "1")
+    api.get("/health").expect(200)
+
+    stack.close()
+    wait_until(lambda: api.get(LIST).status == 200)
+
+
+def test_one_tenants_streams_leave_another_its_share(two_tenants, stack):
+    red, blue = two_tenants(max_connections=32)
+    held, refusal = hold_streams(stack, red)
+    assert (held, refusal.status) == (6 + 12, 429)
+    held, refusal = hold_streams(stack, blue)
+    assert (held, refusal.status) == (6, 429)
+
+
+def test_one_tenants_bodies_leave_another_its_share(two_tenants, stack):
+    red, blue = two_tenants(body_memory_mb=4)
+
+    def send(api, size):
+        return api.post(LIST, b"{}".ljust(size))
+
+    # A body costs three times its size, and a tenant may have 1 MiB and the common 2 MiB.
+    send(red, MIB - 1000).expect(400)
+    assert "http.body_memory_mb" in send(red, MIB + 1000).expect(413, "too_large")["error"]
+
+    def hog():
+        link = stack.enter_context(dial(red))
+        link.sendall(head(red, "POST", LIST, {"Content-Length": 30 * MIB}) + bytes(3 * MIB - 9999))
+        time.sleep(0.2)  # Whichever of the two comes second is refused.
+        return send(red, 10_000).status == 429
+
+    wait_until(hog, "red to use up its share")
+    send(blue, MIB // 3 - 1000).expect(400)
+    stack.close()
+    wait_until(lambda: send(red, 10_000).status == 400)
+
+
+def test_a_small_body_of_many_values_is_counted_by_its_tree(start_server):
+    api = start_server(config={"http": {"body_memory_mb": 4}}).api
+    api.post(LIST, {"labels": [{}] * 1000}).expect(400)
+    api.post(LIST, {"labels": [{}] * 20_000}).expect(413, "too_large")
+
+
+@pytest.mark.slow
+def test_1000_streams_at_once(start_server, stack):
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))
+    api = start_server().api
+    boxes = [api.create("bash") for _ in range(10)]
+    for box in boxes:
+        box.sh("touch lock")
+        holder = {"command": "flock lock sh -c 'touch held; exec sleep 600'"}
+        box.holder = api.post(f"{box.route}/processes", holder).expect(201)["pid"]
+        wait_until(lambda box=box: box.execute(command="test -e held")["success"])
+
+    links = []
+    for number in range(1000):
+        argv = ["sh", "-c", f"echo {number}; exec flock -s lock echo done"]
+        body = {"sandbox_id": boxes[number % 10].id, "argv": argv, "stream": True}
+        text = json.dumps(body | {"timeout_seconds": 600}).encode()
+        links.append(stack.enter_context(dial(api)))
+        links[-1].sendall(head(api, "POST", "/api/v1/execute", {"Content-Length": len(text)}) + text)
+        assert links[-1].recv(12, socket.MSG_PEEK) == b"HTTP/1.1 200"
+
+    assert metric(api, "sandboxed_http_connections") > 1000
+    for box in boxes:
+        api.post(f"{box.route}/processes/{box.holder}/signal", {"signal": "SIGKILL"}).expect(200)
+    for number, link in enumerate(links):
+        lines = read_reply(link).body.decode().splitlines()
+        *pieces, result = (json.loads(line[6:]) for line in lines if line.startswith("data: "))
+        assert "".join(piece["text"] for piece in pieces) == f"{number}\ndone\n"
+        assert result["success"]
