@@ -148,8 +148,10 @@ bool api_is_draining(const struct api *api)
 
 void api_stop(struct api *api)
 {
-    if (api->server)
+    if (api->server) {
+        gate_abort_all(api->gate);
         http_server_stop(api->server);
+    }
     for (struct open_front *open = api->fronts; open && open->front; open++)
         if (open->front->close)
             open->front->close(open->state);

@@ -365,6 +365,15 @@ bool gate_drain(struct gate *gate)
     return gate->passes == NULL;
 }
 
+void gate_abort_all(struct gate *gate)
+{
+    struct pass *pass;
+
+    LOCK_SCOPE(&gate->lock);
+    DL_FOREACH(gate->passes, pass)
+        http_abort(pass->http);
+}
+
 bool gate_is_draining(struct gate *gate)
 {
     LOCK_SCOPE(&gate->lock);

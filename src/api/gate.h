@@ -48,4 +48,7 @@ void gate_mark_endless(struct gate *gate, struct pass *pass);
 
 /* Lets no one else in, cuts the endless requests, and says whether all have left. */
 bool gate_drain(struct gate *gate);
+
+/* Cuts every request that has entered. */
+void gate_abort_all(struct gate *gate);
 bool gate_is_draining(struct gate *gate);

@@ -70,7 +70,7 @@ static int send_bytes(struct http_request *request, const char *bytes, size_t si
     int result = stream_write_all(&request->direct.stream, bytes, size, client_deadline(request));
     if (result >= 0)
         return 0;
-    http_abort(request);
+    shutdown(request->connection->fd, SHUT_RDWR);
     return result == -ETIMEDOUT ? -ETIMEDOUT : -EPIPE;
 }
 

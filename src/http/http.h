@@ -61,3 +61,6 @@ bool http_client_left(const struct http_request *request);
 
 /* Cuts the connection, which wakes whatever waits for it. */
 void http_abort(struct http_request *request);
+
+/* Tells that from a client that has left by itself. */
+bool http_was_aborted(const struct http_request *request);

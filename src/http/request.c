@@ -181,7 +181,13 @@ bool http_client_left(const struct http_request *request)
 
 void http_abort(struct http_request *request)
 {
+    request->was_aborted = true;
     shutdown(request->connection->fd, SHUT_RDWR);
+}
+
+bool http_was_aborted(const struct http_request *request)
+{
+    return request->was_aborted;
 }
 
 void http_vouch(struct http_request *request)

@@ -12,6 +12,7 @@
 #include "http/server.h"
 
 #include <microhttpd.h>
+#include <stdatomic.h>
 
 /* A body of up to this size is held whole, in either direction, even where it could be streamed. */
 #define SMALL_BODY_SIZE ((int64_t)64 << 10)
@@ -40,6 +41,7 @@ struct http_request {
     void *state;
     enum http_plan plan;
     bool vouched;
+    atomic_bool was_aborted;
 
     const char *method;
     const char *path;

@@ -42,7 +42,7 @@ int upgrade_accept(struct http_request *request, struct websocket **out, struct 
     if (result < 0)
         return error_set(err, -result, "answer the WebSocket handshake");
 
-    *out = websocket_new(&request->direct.stream, WEBSOCKET_SERVER);
+    *out = websocket_new(&request->direct.stream);
     return 0;
 }
 

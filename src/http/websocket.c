@@ -3,7 +3,6 @@
 #include "base/alloc.h"
 #include "base/io.h"
 #include "base/text.h"
-#include "support/crypto.h"
 
 #include <string.h>
 #include <wslay/wslay.h>
@@ -12,7 +11,6 @@
 #define CONGESTION_SIZE ((size_t)64 << 10)
 #define MAX_QUEUED_MESSAGES 1024
 #define MAX_REASON_SIZE 123
-#define CLOSE_REPLY_WAIT_MS 2000
 
 /* What precedes each message in the inbox. */
 struct envelope {
@@ -31,9 +29,6 @@ struct websocket {
     size_t inbox_taken;
     bool may_read; /* One read at a time, so that no flood of frames can keep the thread. */
     bool is_drained;
-
-    int peer_code;
-    char peer_reason[MAX_REASON_SIZE + 1];
 };
 
 static ssize_t to_framer(struct websocket *socket, ssize_t count)
@@ -65,24 +60,11 @@ static ssize_t on_write(UNUSED wslay_event_context_ptr framer, const uint8_t *by
     return to_framer(socket, socket->stream->ops->write(socket->stream, bytes, size));
 }
 
-static int on_mask(UNUSED wslay_event_context_ptr framer, uint8_t *bytes, size_t size,
-                   UNUSED void *context)
-{
-    random_bytes(bytes, size);
-    return 0;
-}
-
 static void on_message(UNUSED wslay_event_context_ptr framer,
                        const struct wslay_event_on_msg_recv_arg *message, void *context)
 {
     struct websocket *socket = context;
 
-    if (message->opcode == WSLAY_CONNECTION_CLOSE) {
-        socket->peer_code = message->status_code ? message->status_code : WSLAY_CODE_NO_STATUS_RCVD;
-        if (message->msg_length > 2)
-            memcpy(socket->peer_reason, message->msg + 2,
-                   MIN(message->msg_length - 2, MAX_REASON_SIZE));
-    }
     if (wslay_is_ctrl_frame(message->opcode))
         return;
 
@@ -92,12 +74,11 @@ static void on_message(UNUSED wslay_event_context_ptr framer,
         buffer_append(&socket->inbox, message->msg, envelope.size);
 }
 
-struct websocket *websocket_new(struct stream *stream, enum websocket_role role)
+struct websocket *websocket_new(struct stream *stream)
 {
     static const struct wslay_event_callbacks callbacks = {
         .recv_callback = on_read,
         .send_callback = on_write,
-        .genmask_callback = on_mask,
         .on_msg_recv_callback = on_message,
     };
     struct websocket *socket = NEW(struct websocket);
@@ -105,9 +86,7 @@ struct websocket *websocket_new(struct stream *stream, enum websocket_role role)
     socket->stream = stream;
     socket->inbox = BUFFER(2 * WEBSOCKET_MAX_MESSAGE_SIZE);
     socket->next_ping = deadline_in_ms(PING_INTERVAL_MS);
-    if ((role == WEBSOCKET_SERVER
-             ? wslay_event_context_server_init
-             : wslay_event_context_client_init)(&socket->framer, &callbacks, socket) != 0)
+    if (wslay_event_context_server_init(&socket->framer, &callbacks, socket) != 0)
         abort(); /* Out of memory, as in base/alloc.h. */
     wslay_event_config_set_max_recv_msg_length(socket->framer, WEBSOCKET_MAX_MESSAGE_SIZE);
     return socket;
@@ -202,32 +181,11 @@ struct deadline websocket_next_ping(const struct websocket *socket)
     return socket->next_ping;
 }
 
-int websocket_peer_code(const struct websocket *socket)
-{
-    return socket->peer_code;
-}
-
-const char *websocket_peer_reason(const struct websocket *socket)
-{
-    return socket->peer_reason;
-}
-
 static void flush_all(struct websocket *socket, struct deadline until)
 {
     while (websocket_flush(socket) == 0 && wslay_event_want_write(socket->framer) &&
            io_wait(socket->stream->fd, POLLOUT, until) >= 0)
         continue;
-}
-
-static void await_close_reply(struct websocket *socket, struct deadline until)
-{
-    struct websocket_message ignored;
-    int result;
-
-    do
-        result = websocket_receive(socket, &ignored);
-    while (!deadline_passed(until) &&
-           (result == 0 || (result == -EAGAIN && io_wait(socket->stream->fd, POLLIN, until) >= 0)));
 }
 
 void websocket_close(struct websocket *socket, int code, const char *reason, struct deadline until)
@@ -241,7 +199,6 @@ void websocket_close(struct websocket *socket, int code, const char *reason, str
     flush_all(socket, until);
     wslay_event_queue_close(socket->framer, (uint16_t)code, (const uint8_t *)text.data, text.size);
     flush_all(socket, until);
-    await_close_reply(socket, deadline_earlier(until, deadline_in_ms(CLOSE_REPLY_WAIT_MS)));
 
     wslay_event_context_free(socket->framer);
     stream_close(socket->stream);

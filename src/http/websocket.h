@@ -1,4 +1,4 @@
-/* WebSocket messages over a byte stream, framed by wslay. A socket belongs to one thread.
+/* The server's end of a WebSocket, framed by wslay. A socket belongs to one thread.
  *
  * Only websocket_close waits. The owner's loop receives until -EAGAIN, sends while the socket is
  * not congested, calls websocket_flush, and polls websocket_events until websocket_next_ping. */
@@ -14,8 +14,6 @@
 #define WEBSOCKET_BAD_MESSAGE 1008
 #define WEBSOCKET_FAILED 1011
 
-enum websocket_role { WEBSOCKET_SERVER, WEBSOCKET_CLIENT };
-
 struct websocket_message {
     bool is_text;
     struct slice bytes;
@@ -24,7 +22,7 @@ struct websocket_message {
 struct websocket;
 
 /* Takes over a stream on which the handshake is done. */
-struct websocket *websocket_new(struct stream *stream, enum websocket_role role);
+struct websocket *websocket_new(struct stream *stream);
 
 /* Lends the next message until the next call. Gives 0, -EAGAIN, -ESHUTDOWN once a close frame has
  * come or a breach of the protocol calls for one, or -EPIPE for a connection that was cut. */
@@ -39,10 +37,6 @@ bool websocket_is_congested(const struct websocket *socket);
 
 struct pollfd websocket_events(const struct websocket *socket, bool wants_messages);
 struct deadline websocket_next_ping(const struct websocket *socket);
-
-/* The code in the other end's close frame, or 0 before one has come; and its reason. */
-int websocket_peer_code(const struct websocket *socket);
-const char *websocket_peer_reason(const struct websocket *socket);
 
 /* Sends what is queued and a close frame, giving up at the deadline, and frees the socket. */
 void websocket_close(struct websocket *socket, int code, const char *reason, struct deadline until);
