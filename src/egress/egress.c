@@ -1,0 +1,229 @@
+#include "egress/egress.h"
+
+#include "base/alloc.h"
+#include "base/io.h"
+#include "egress/flow.h"
+#include "support/log.h"
+
+#include <uthash.h>
+
+#define MAX_DIALS 16
+#define WAITING_WHEN_BUSY 4 /* A dial can take 100 ms, and programs connect in bursts. */
+#define DIAL_SPACING_MS 2   /* Bounds how fast a sandbox can make work, and lines in the log. */
+
+struct served {
+    struct origin origin;
+    struct served *next;
+    UT_hash_handle hh;
+};
+
+struct egress {
+    struct exchange exchange;
+
+    pthread_mutex_t lock;
+    struct served *by_id;    /* Those that have not been forgotten. */
+    struct served *arrivals; /* Those that the thread has yet to take. */
+    bool has_thread, is_closing;
+    pthread_t thread;
+
+    /* The thread's own. */
+    struct served *served;
+    struct flow *flows;
+    struct pollfd *fds; /* The bell, then two for each flow. */
+    size_t fd_count;
+};
+
+static void served_free(struct served *served)
+{
+    free(served->origin.id);
+    free(served->origin.tenant);
+    strings_clear(&served->origin.allowed_hosts);
+    free(served);
+}
+
+static void forget_locked(struct egress *egress, struct served *served)
+{
+    if (!atomic_exchange(&served->origin.is_forgotten, true))
+        HASH_DEL(egress->by_id, served);
+}
+
+/* Gives false when it is time to stop. */
+static bool take_arrivals(struct egress *egress)
+{
+    LOCK_SCOPE(&egress->lock);
+    while (egress->arrivals) {
+        struct served *served = EXCHANGE(egress->arrivals, egress->arrivals->next);
+        served->next = EXCHANGE(egress->served, served);
+    }
+    return !egress->is_closing;
+}
+
+static bool wants_flow(const struct exchange *exchange, const struct origin *origin)
+{
+    if (origin->is_forgotten || origin->waiting >= WAITING_WHEN_BUSY ||
+        exchange->dials >= MAX_DIALS ||
+        (int64_t)origin->flows >= exchange->policy.settings->max_connections_per_sandbox)
+        return false;
+    return origin->waiting == 0 || !deadline_passed(origin->busy_until);
+}
+
+/* Keeps an ACCEPT parked on each sandbox. Gives the time at which there is more to do. */
+static struct deadline tend_sandboxes(struct egress *egress)
+{
+    struct deadline next = DEADLINE_NEVER;
+    for (struct served **link = &egress->served; *link;) {
+        struct origin *origin = &(*link)->origin;
+        bool is_done = origin->flows == 0 && (origin->is_gone || origin->is_forgotten);
+        if (origin->is_gone || is_done) {
+            LOCK_SCOPE(&egress->lock); /* Whoever forgot it may not have let go yet. */
+            forget_locked(egress, *link);
+        }
+        if (is_done) {
+            served_free(EXCHANGE(*link, (*link)->next));
+            continue;
+        }
+
+        if (wants_flow(&egress->exchange, origin) && deadline_passed(origin->next_dial)) {
+            struct flow *flow = flow_open(&egress->exchange, origin);
+            flow->next = EXCHANGE(egress->flows, flow);
+            origin->next_dial = deadline_in_ms(DIAL_SPACING_MS);
+        }
+        if (wants_flow(&egress->exchange, origin))
+            next = deadline_earlier(next, origin->next_dial);
+        link = &(*link)->next;
+    }
+    return next;
+}
+
+static struct pollfd wanted(int fd, short events)
+{
+    return (struct pollfd){ .fd = events ? fd : -1, .events = events };
+}
+
+static void await_work(struct egress *egress, struct deadline until)
+{
+    size_t count = 1;
+    for (const struct flow *flow = egress->flows; flow; flow = flow->next)
+        count += 2;
+    if (count != EXCHANGE(egress->fd_count, count))
+        egress->fds = xresize(egress->fds, count, sizeof *egress->fds);
+
+    struct pollfd *next = egress->fds;
+    *next++ = wanted(egress->exchange.bell.fd, POLLIN);
+    for (const struct flow *flow = egress->flows; flow; flow = flow->next) {
+        *next++ = wanted(flow->link_events ? link_fd(flow->link) : -1, flow->link_events);
+        *next++ = wanted(flow->host_fd, flow->host_events);
+        bool is_urgent = flow->is_runnable || (flow->origin->is_forgotten && !flow->errand.is_out);
+        until = deadline_earlier(until, is_urgent ? DEADLINE_NOW : flow->until);
+    }
+    io_poll(egress->fds, count, until);
+    if (egress->fds[0].revents)
+        bell_reset(&egress->exchange.bell);
+}
+
+static void advance_flows(struct egress *egress)
+{
+    int64_t now = clock_monotonic_us();
+    const struct pollfd *fds = egress->fds + 1;
+    for (struct flow **link = &egress->flows; *link; fds += 2) {
+        struct flow *flow = *link;
+        bool is_away = flow->errand.is_out && !flow->errand.is_back;
+        bool is_cut = !is_away && flow->origin->is_forgotten;
+        if (!is_away && !is_cut &&
+            (flow->errand.is_out || flow->is_runnable || fds[0].revents || fds[1].revents ||
+             flow->until.monotonic_us <= now))
+            flow_advance(flow);
+
+        if (is_cut || flow->stage == FLOW_OVER)
+            flow_close(EXCHANGE(*link, flow->next));
+        else
+            link = &flow->next;
+    }
+}
+
+static void *run(void *argument)
+{
+    struct egress *egress = argument;
+    while (take_arrivals(egress)) {
+        await_work(egress, tend_sandboxes(egress));
+        advance_flows(egress);
+    }
+    return NULL;
+}
+
+int egress_open(const struct egress_settings *settings, egress_dial *dial, void *context,
+                struct egress **out, struct error *err)
+{
+    scoped(egress_close) struct egress *egress = NEW(struct egress);
+    egress->exchange =
+        (struct exchange){ .dial = dial, .dial_context = context, .bell = BELL_CLOSED };
+    pthread_mutex_init(&egress->lock, NULL);
+    TRY(policy_load(settings, &egress->exchange.policy, err));
+    TRY(bell_open(&egress->exchange.bell, err));
+    *out = MOVE(egress);
+    return 0;
+}
+
+void egress_serve(struct egress *egress, const char *sandbox_id, const char *tenant,
+                  const struct strings *allowed_hosts)
+{
+    LOCK_SCOPE(&egress->lock);
+    struct served *served = NULL;
+    HASH_FIND_STR(egress->by_id, sandbox_id, served);
+    if (served || egress->is_closing)
+        return;
+
+    struct error err;
+    if (!egress->has_thread && thread_start(&egress->thread, run, egress, &err) < 0) {
+        log_error("cannot serve sandboxes' network", LOG_TEXT("error", err.message));
+        return;
+    }
+    egress->has_thread = true;
+
+    served = NEW(struct served);
+    served->origin.id = xstrdup(sandbox_id);
+    served->origin.tenant = xstrdup(tenant);
+    served->origin.allowed_hosts = strings_copy(allowed_hosts);
+    served->next = EXCHANGE(egress->arrivals, served);
+    HASH_ADD_KEYPTR(hh, egress->by_id, served->origin.id, strlen(sandbox_id), served);
+    bell_ring(&egress->exchange.bell);
+}
+
+void egress_forget(struct egress *egress, const char *sandbox_id)
+{
+    LOCK_SCOPE(&egress->lock);
+    struct served *served = NULL;
+    HASH_FIND_STR(egress->by_id, sandbox_id, served);
+    if (served) {
+        forget_locked(egress, served);
+        bell_ring(&egress->exchange.bell);
+    }
+}
+
+static bool ask_thread_to_stop(struct egress *egress)
+{
+    LOCK_SCOPE(&egress->lock);
+    egress->is_closing = true;
+    if (egress->has_thread)
+        bell_ring(&egress->exchange.bell);
+    return egress->has_thread;
+}
+
+void egress_close(struct egress *egress)
+{
+    if (!egress)
+        return;
+    if (ask_thread_to_stop(egress))
+        pthread_join(egress->thread, NULL);
+    while (egress->flows)
+        flow_close(EXCHANGE(egress->flows, egress->flows->next));
+    HASH_CLEAR(hh, egress->by_id);
+    while (egress->served)
+        served_free(EXCHANGE(egress->served, egress->served->next));
+
+    free(egress->fds);
+    bell_close(&egress->exchange.bell);
+    policy_clear(&egress->exchange.policy);
+    pthread_mutex_destroy(&egress->lock);
+    free(egress);
+}

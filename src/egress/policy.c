@@ -1,0 +1,137 @@
+#include "egress/policy.h"
+
+#include "base/alloc.h"
+#include "base/text.h"
+
+#include <netdb.h>
+#include <string.h>
+
+#define MAX_RESOLVED 32
+#define MAX_CREDENTIALS_SIZE 4096
+#define AT(field) offsetof(struct egress_settings, field)
+
+const struct setting egress_settings_table[] = {
+    { "network.open_ranges", SETTING_LIST, AT(open_ranges), NULL, 0, 0 },
+    { "network.closed_ranges", SETTING_LIST, AT(closed_ranges), NULL, 0, 0 },
+    { "network.hosts", SETTING_MAP, AT(hosts), NULL, 0, 0 },
+    { "network.proxy", SETTING_TEXT, AT(proxy), NULL, 0, 0 },
+    { "network.no_proxy", SETTING_LIST, AT(no_proxy), NULL, 0, 0 },
+    { "network.max_connections", SETTING_INTEGER, AT(max_connections), "1024", 1, 1000000 },
+    { "network.max_connections_per_sandbox", SETTING_INTEGER, AT(max_connections_per_sandbox),
+      "128", 1, 1024 },
+    { 0 },
+};
+
+static int load_credentials(struct slice escaped, struct policy *policy)
+{
+    scoped_buffer struct buffer plain = BUFFER(MAX_CREDENTIALS_SIZE);
+    scoped_buffer struct buffer value = BUFFER(2 * (size_t)MAX_CREDENTIALS_SIZE);
+    TRY(percent_decode(&plain, escaped));
+    if (!memchr(escaped.data, ':', escaped.size))
+        TRY(buffer_append_text(&plain, ":"));
+    TRY(buffer_append_text(&value, "Basic "));
+    TRY(base64_encode(&value, buffer_slice(&plain)));
+    policy->proxy_authorization = buffer_take(&value);
+    return 0;
+}
+
+/* The URL may hold a password, so a failure does not quote it. */
+static int load_proxy(const char *url, struct policy *policy, struct error *err)
+{
+    if (text_starts_with(url, "http://"))
+        url += strlen("http://");
+    const char *at = strrchr(url, '@');
+    struct slice authority = slice_of(at ? at + 1 : url);
+    if (text_ends_with(authority.data, "/"))
+        authority.size--;
+
+    if (strstr(url, "://") || !endpoint_parse(authority, &policy->proxy) || !policy->proxy.port ||
+        (at && load_credentials((struct slice){ url, (size_t)(at - url) }, policy) < 0))
+        return error_fail(
+            err, ERROR_INVALID_REQUEST,
+            "network.proxy must be http://HOST:PORT or http://USER:PASSWORD@HOST:PORT");
+    return 0;
+}
+
+static bool parse_fixed_host(const char *pair, struct endpoint *name, struct address *address)
+{
+    struct slice rest = slice_of(pair);
+    return endpoint_parse(slice_cut(&rest, '='), name) && name->port == 0 &&
+           address_parse(rest.data, address);
+}
+
+int policy_load(const struct egress_settings *settings, struct policy *out, struct error *err)
+{
+    scoped_value(policy_clear) struct policy policy = { .settings = settings };
+    if (ranges_parse(&settings->open_ranges, &policy.open, err) < 0)
+        return error_wrap(err, "network.open_ranges");
+    if (ranges_parse(&settings->closed_ranges, &policy.closed, err) < 0)
+        return error_wrap(err, "network.closed_ranges");
+    if (hosts_check(&settings->no_proxy, err) < 0)
+        return error_wrap(err, "network.no_proxy");
+    for (size_t i = 0; i < settings->hosts.count; i++)
+        if (!parse_fixed_host(settings->hosts.items[i], &(struct endpoint){ 0 },
+                              &(struct address){ 0 }))
+            return error_fail(err, ERROR_INVALID_REQUEST,
+                              "network.hosts: \"%s\" does not give a name an address",
+                              settings->hosts.items[i]);
+    if (settings->proxy)
+        TRY(load_proxy(settings->proxy, &policy, err));
+    *out = EXCHANGE(policy, (struct policy){ 0 });
+    return 0;
+}
+
+void policy_clear(struct policy *policy)
+{
+    ranges_clear(&policy->open);
+    ranges_clear(&policy->closed);
+    free(MOVE(policy->proxy_authorization));
+}
+
+static size_t resolve(const struct policy *policy, const char *host, struct address *out,
+                      size_t most)
+{
+    const struct strings *fixed = &policy->settings->hosts;
+    for (size_t i = 0; i < fixed->count; i++) {
+        struct endpoint name;
+        if (parse_fixed_host(fixed->items[i], &name, out) && text_equal(name.host, host))
+            return 1;
+    }
+    if (address_parse(host, out))
+        return 1;
+
+    struct addrinfo *found = NULL;
+    if (getaddrinfo(host, NULL, &(struct addrinfo){ .ai_socktype = SOCK_STREAM }, &found) != 0)
+        return 0;
+    size_t count = 0;
+    for (const struct addrinfo *each = found; each && count < most; each = each->ai_next)
+        count += address_from_socket(each->ai_addr, &out[count]);
+    freeaddrinfo(found);
+    return count;
+}
+
+struct route policy_route(const struct policy *policy, const struct endpoint *target)
+{
+    struct route route = { .port = target->port };
+    struct address found[MAX_RESOLVED];
+    for (size_t i = 0, count = resolve(policy, target->host, found, MAX_RESOLVED); i < count; i++) {
+        const char *objection = address_objection(found[i], &policy->open, &policy->closed);
+        if (objection) {
+            route.objection = objection;
+            route.refused = found[i];
+        } else if (route.count < ROUTE_MAX_ADDRESSES) {
+            route.addresses[route.count++] = found[i];
+        }
+    }
+
+    /* We choose among the addresses, but a company's proxy might pick any of them. It also gets the
+     * names that are unknown here, as all outside ones are on some networks. */
+    route.is_chained = policy->proxy.port != 0 && !hosts_allow(&policy->settings->no_proxy, target);
+    if (!route.is_chained && route.count > 0) {
+        route.objection = NULL;
+    } else if (route.is_chained && !route.objection) {
+        route.count = resolve(policy, policy->proxy.host, route.addresses, ROUTE_MAX_ADDRESSES);
+        route.port = policy->proxy.port;
+    }
+    return route;
+}

@@ -1,0 +1,33 @@
+/* The operator's settings, checked and ready for use. It does not change, so any thread may read
+ * it. */
+#pragma once
+
+#include "egress/addresses.h"
+#include "egress/egress.h"
+
+#define ROUTE_MAX_ADDRESSES 8
+
+struct policy {
+    const struct egress_settings *settings;
+    struct ranges open, closed;
+    struct endpoint proxy; /* Its port is 0 where there is none. */
+    char *proxy_authorization;
+};
+
+int policy_load(const struct egress_settings *settings, struct policy *out, struct error *err);
+void policy_clear(struct policy *policy);
+
+/* Where to connect for a target: to addresses that have been judged, or to the company's proxy. */
+struct route {
+    struct address addresses[ROUTE_MAX_ADDRESSES];
+    size_t count;
+    int port;
+    bool is_chained;
+
+    const char *objection; /* Set, with the address that it is to, when the target is refused. */
+    struct address refused;
+};
+
+/* Resolves the target's name, once, which blocks. A route with neither addresses nor an objection
+ * means that a name is unknown: the proxy's if it is chained, and otherwise the target's. */
+struct route policy_route(const struct policy *policy, const struct endpoint *target);
