@@ -21,6 +21,8 @@ struct configuration *configuration_new(void)
     const struct settings_group groups[MAX_SETTINGS_GROUPS] = {
         { own_table, configuration },
         { api_settings_table, &configuration->api },
+        { mcp_settings_table, &configuration->mcp },
+        { e2b_settings_table, &configuration->e2b },
         { core_settings_table, &configuration->core },
         { egress_settings_table, &configuration->egress },
         { kubernetes_settings_table, &configuration->kubernetes },

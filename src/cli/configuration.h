@@ -3,6 +3,8 @@
 #pragma once
 
 #include "api/api.h"
+#include "api/e2b/e2b.h"
+#include "api/mcp/mcp.h"
 #include "backend/kubernetes/kubernetes.h"
 #include "cli/command.h"
 #include "core/core.h"
@@ -21,6 +23,8 @@ struct configuration {
     const struct node *runtimes;
 
     struct api_settings api;
+    struct mcp_settings mcp;
+    struct e2b_settings e2b;
     struct core_settings core;
     struct egress_settings egress;
     struct kubernetes_settings kubernetes;

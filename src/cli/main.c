@@ -30,6 +30,7 @@ static const struct command help_command = {
 /* clang-format off */
 static const struct command *const commands[] = {
     &server_command,
+    &mcp_command,
     &run_command,
     &create_command,
     &list_command,

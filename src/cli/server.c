@@ -36,6 +36,9 @@ static int start_all_fronts(struct service *service, const struct api_settings *
     const struct rest_settings rest = { check_runtime, service };
     const struct front_use fronts[] = {
         { &rest_front, &rest },
+        { &mcp_front, &service_configuration(service)->mcp },
+        { &e2b_front, &service_configuration(service)->e2b },
+        { &e2b_sandbox_front, NULL },
         { 0 },
     };
 

@@ -1,0 +1,26 @@
+/* Who may reach a sandbox. Traffic to one carries no API key, but a token that names the sandbox
+ * and its tenant, or a URL that was signed with that token. */
+#pragma once
+
+#include "api/front.h"
+#include "core/sandbox.h"
+
+#define SANDBOX_ID_HEADER "E2b-Sandbox-Id"
+
+enum access_kind {
+    ACCESS_FULL,    /* `envdAccessToken` */
+    ACCESS_TRAFFIC, /* `trafficAccessToken`, which only manages the interpreter's contexts */
+};
+
+char *access_token(const struct core *core, enum access_kind kind, const struct record *record);
+
+/* For `struct front`. A wrong token gets the same answer whether or not the sandbox exists. */
+int access_authenticate(struct api_request *request, struct error *err);
+
+/* By its id, and never by a name. */
+int access_find(const struct api_request *request, const char *id, struct sandbox **out,
+                struct error *err);
+
+/* The sandbox that an authenticated request is addressed to, if it asks for a user that there is.
+ */
+int access_enter(const struct api_request *request, struct sandbox **out, struct error *err);

@@ -1,0 +1,22 @@
+/* E2B's protocol, so that programs written for its SDKs run here unchanged.
+ *
+ * E2B has a control plane, and two daemons inside each sandbox. Here they are two fronts:
+ *
+ *     control.c                     sandboxes, for the holder of an API key
+ *     traffic.c, access.c           what is addressed to one sandbox, for the holder of its token:
+ *         processes.c  filesystem.c     Connect calls (connect.c)
+ *         transfer.c                    files' contents (body.c, multipart.c)
+ *         interpreter.c                 runCode */
+#pragma once
+
+#include "api/front.h"
+#include "support/settings.h"
+
+struct e2b_settings {
+    struct strings templates; /* TEMPLATE=RUNTIME */
+};
+
+extern const struct setting e2b_settings_table[];
+
+extern const struct front e2b_front;
+extern const struct front e2b_sandbox_front; /* Takes no settings. */

@@ -1,0 +1,370 @@
+/* run_code, run_command and check_process. */
+#include "api/mcp/tools.h"
+#include "base/alloc.h"
+#include "base/text.h"
+#include "core/core.h"
+#include "core/files.h"
+#include "core/process.h"
+#include "core/runtime.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#define PROGRESS_MS 1000
+#define GATHERED_SIZE ((size_t)8 << 20)
+#define STOP_GRACE_SECONDS 2
+#define STOP_WAIT_SECONDS 30
+#define OUTPUT_WAIT_MS 30000
+
+static bool looks_like_shell(struct slice code)
+{
+    static const char *const programs[] = {
+        "apt",  "apt-get", "bash",   "cargo",  "cat",    "cd",      "chmod", "cp",
+        "curl", "echo",    "export", "find",   "gcc",    "git",     "go",    "grep",
+        "head", "ls",      "make",   "mkdir",  "mv",     "node",    "npm",   "npx",
+        "pip",  "pip3",    "pwd",    "pytest", "python", "python3", "rm",    "sudo",
+        "tar",  "touch",   "unzip",  "wget",   "which",
+    };
+    code = slice_trim(code);
+    struct slice line = slice_trim(slice_cut(&code, '\n'));
+    struct slice word = slice_cut(&line, ' ');
+    if (slice_starts_with(line, "=") || slice_starts_with(line, "("))
+        return false;
+    for (size_t i = 0; i < COUNT_OF(programs); i++)
+        if (slice_is(word, programs[i]))
+            return true;
+    return false;
+}
+
+static void advise(struct tool_call *call, const struct result *result)
+{
+    const struct record *record = sandbox_record(call->box);
+    const char *output = json_text_at(call->fields, "output");
+    bool lacks_module =
+        output && (strstr(output, "ModuleNotFoundError") || strstr(output, "Cannot find module"));
+
+    if (result->outcome == OUTCOME_TIMEOUT)
+        tool_say(call, "Pass a larger timeout_seconds, or use run_command with background: true.");
+    else if (result->outcome == OUTCOME_LOST)
+        tool_say(call, "Call create_sandbox to start again.");
+    else if (looks_like_shell(call->arguments.code) && !text_equal(record->shape.language, "bash"))
+        tool_say(call,
+                 "run_code takes %s source, and this looks like a shell line. Send it to "
+                 "run_command.",
+                 record->shape.language);
+    else if (lacks_module && record->allowed_hosts.count)
+        tool_say(call, "Install the missing package with run_command, then run this again.");
+    else if (lacks_module)
+        tool_say(call,
+                 "This sandbox has no network to install packages from. Use what is installed.");
+}
+
+static void report_ending(struct tool_call *call, const struct result *result)
+{
+    tool_set(call, "success", json_boolean(result_is_success(result)));
+    tool_set(call, "exit_code", json_integer(result->exit_code));
+    tool_set(call, "outcome", json_string(outcome_name(result->outcome)));
+    if (!result_is_success(result)) {
+        tool_say(call, "Failed (outcome: %s, exit code: %d): %s", outcome_name(result->outcome),
+                 result->exit_code, result->error);
+        advise(call, result);
+    }
+    if (result->session_restarted)
+        tool_say(call,
+                 "The session restarted and lost its variables: define them again. Files remain.");
+}
+
+static void append_line(struct buffer *out, struct slice text)
+{
+    if (text.size && out->size && out->data[out->size - 1] != '\n')
+        buffer_append_text(out, "\n");
+    buffer_append(out, text.data, text.size);
+}
+
+/* Shows a MIME bundle as an image or else as text. False where its image had to be left out. */
+static bool show_display(struct tool_call *call, const json_t *bundle, struct buffer *output)
+{
+    static const char *const image_types[] = { "image/png", "image/jpeg" };
+    for (size_t i = 0; i < COUNT_OF(image_types); i++) {
+        struct slice encoded = json_bytes(json_object_get(bundle, image_types[i]));
+        scoped_buffer struct buffer image = BUFFER(encoded.size);
+        if (encoded.size)
+            return base64_decode(&image, encoded) == 0 &&
+                   tool_show_image(call, buffer_slice(&image));
+    }
+    const json_t *text = json_object_get(bundle, "text/markdown");
+    append_line(output, json_bytes(text ? text : json_object_get(bundle, "text/plain")));
+    return true;
+}
+
+static void report_result(struct tool_call *call, const struct result *result)
+{
+    scoped_buffer struct buffer output = BUFFER(SIZE_MAX / 2); /* The core has bounded its parts. */
+    buffer_append(&output, result->output.data, result->output.size);
+
+    size_t left_out = 0;
+    for (size_t i = 0; i < json_array_size(result->displays); i++)
+        left_out += !show_display(call, json_array_get(result->displays, i), &output);
+
+    uint64_t written = MAX(result->stdout_bytes + result->stderr_bytes, result->output.size);
+    tool_show_output(call, buffer_slice(&output), written + output.size - result->output.size);
+    report_ending(call, result);
+
+    size_t images = json_array_size(call->images);
+    if (left_out)
+        tool_say(call, "%zu image(s) did not fit in this answer. Show fewer or smaller ones.",
+                 left_out);
+    if (images)
+        tool_say(call, "%zu image(s) attached.", images);
+    if (!call->text.size)
+        tool_say(call, "Succeeded (exit code 0) with no output.");
+}
+
+static int run_to_the_end(struct tool_call *call, struct execute_request *request,
+                          struct error *err)
+{
+    const struct mcp_settings *settings = call->mcp->settings;
+    const struct allowances *ceilings = &core_parts(call->mcp->core)->settings->ceilings;
+    double seconds = call->arguments.timeout_seconds;
+    request->timeout_seconds =
+        GIVEN(seconds > 0 ? seconds : MIN(settings->timeout_seconds, ceilings->timeout_seconds));
+
+    /* More than we show, so that the core's cut falls within ours, which says what to do about it.
+     */
+    request->max_output_bytes =
+        GIVEN(MIN(2 * settings->max_output_bytes, ceilings->max_output_bytes));
+
+    scoped(execution_close) struct execution *execution = NULL;
+    TRY(execution_start(call->box, request, OUTPUT_CAPTURED, &execution, err));
+
+    struct event event;
+    int64_t started_us = clock_monotonic_us();
+    do {
+        char text[64];
+        snprintf(text, sizeof(text), "Running for %" PRId64 " s",
+                 (clock_monotonic_us() - started_us) / 1000000);
+        call->report_progress(call->context, text);
+    } while (!execution_next(execution, deadline_in_ms(PROGRESS_MS), &event));
+
+    report_result(call, event.result);
+    return 0;
+}
+
+/* Not for Bash, where `exit` or `set -e` would end the session. */
+static const char *default_session(const struct tool_call *call)
+{
+    const struct runtime *runtime = NULL;
+    const char *language = sandbox_record(call->box)->shape.language;
+    bool has_sessions =
+        runtimes_find(core_parts(call->mcp->core)->runtimes, language, &runtime, NULL) == 0 &&
+        runtime->session.count;
+    return has_sessions && !text_equal(language, "bash") ? "main" : NULL;
+}
+
+static int run_code(struct tool_call *call, struct error *err)
+{
+    struct execute_request request = {
+        .code = call->arguments.code,
+        .session = call->arguments.session ? call->arguments.session : default_session(call),
+    };
+    return run_to_the_end(call, &request, err);
+}
+
+static void describe_limits(const struct mcp *mcp, struct buffer *out)
+{
+    buffer_printf(out,
+                  " The default timeout is %g seconds, and of output beyond %" PRId64
+                  " bytes only the start and the end are returned.",
+                  mcp->settings->timeout_seconds, mcp->settings->max_output_bytes);
+}
+
+#define TIMEOUT_SECONDS                                                                            \
+    PARAMETER(timeout_seconds, FIELD_NUMBER, false, "Stops it after this many seconds.", 0.001, 1e9)
+
+const struct tool run_code_tool = {
+    .name = "run_code",
+    .title = "Run code",
+    .description = "Runs source code in the sandbox's language and returns its output. Python and "
+                   "Node work like a notebook: variables persist between calls, the last "
+                   "expression is shown, and matplotlib plots come back as images. Other languages "
+                   "take a whole program. For shell lines, use run_command.",
+    .describe = describe_limits,
+    .traits = TOOL_RUNS_CODE,
+    .parameters = {
+        SANDBOX_NAME,
+        REQUIRED(code, FIELD_BYTES, "The source code."),
+        OPTIONAL(session, FIELD_TEXT, "Calls in one session share variables. Python and Node use "
+                                      "\"main\" by default; \"\" runs a fresh process."),
+        TIMEOUT_SECONDS,
+    },
+    .run = run_code,
+};
+
+static int run_command(struct tool_call *call, struct error *err)
+{
+    struct process_request request = { .execute.command = call->arguments.command,
+                                       .close_input = true };
+    if (!call->arguments.background)
+        return run_to_the_end(call, &request.execute, err);
+
+    if (call->arguments.timeout_seconds > 0)
+        request.execute.timeout_seconds = GIVEN(call->arguments.timeout_seconds);
+    int64_t pid = 0;
+    TRY(process_start(call->box, &request, &pid, err));
+    tool_set(call, "success", json_true());
+    tool_set(call, "pid", json_integer(pid));
+    tool_say(call,
+             "Started in the background with pid %" PRId64 ". Call check_process for its output.",
+             pid);
+    return 0;
+}
+
+const struct tool run_command_tool = {
+    .name = "run_command",
+    .title = "Run a shell command",
+    .description = "Runs a shell line in the sandbox, as an ordinary user without sudo, and returns "
+                   "its output. Each call is a new shell in /home/user, so join steps with &&.",
+    .describe = describe_limits,
+    .traits = TOOL_RUNS_CODE,
+    .parameters = {
+        SANDBOX_NAME,
+        REQUIRED(command, FIELD_BYTES, "The shell line."),
+        TIMEOUT_SECONDS,
+        OPTIONAL(background, FIELD_BOOL, "For servers and long jobs: returns a pid for "
+                                         "check_process at once, and has no default timeout."),
+    },
+    .returns = { { "success", FIELD_BOOL }, { "output", FIELD_TEXT }, { "exit_code", FIELD_INTEGER },
+                 { "outcome", FIELD_TEXT }, { "pid", FIELD_INTEGER }, { "message", FIELD_TEXT } },
+    .run = run_command,
+};
+
+/* How much of a process's output has been shown is kept in the sandbox, where every replica finds
+ * it. Should that fail, the worst is that output is shown twice. */
+static char *bookmark_path(const struct tool_call *call)
+{
+    return xformat("/tmp/.sandboxed-shown/%" PRId64, call->arguments.pid);
+}
+
+static uint64_t read_bookmark(const struct tool_call *call, uint64_t end)
+{
+    scoped_free char *path = bookmark_path(call);
+    scoped(download_close) struct download *download = NULL;
+    char text[32] = "";
+    int64_t offset = 0;
+    struct error ignored;
+    if (download_open(call->box, TRANSFER_FILE, path, &download, &ignored) < 0 ||
+        download_read(download, text, sizeof(text) - 1, &ignored) < 0 ||
+        text_to_integer(text, &offset) < 0)
+        return 0;
+    return (uint64_t)offset <= end ? (uint64_t)offset : end;
+}
+
+static void write_bookmark(const struct tool_call *call, uint64_t offset)
+{
+    scoped_free char *path = bookmark_path(call);
+    scoped_free char *text = xformat("%" PRIu64, offset);
+    scoped(upload_close) struct upload *upload = NULL;
+    struct error ignored;
+    if (upload_open(call->box, TRANSFER_FILE, path, &upload, &ignored) == 0 &&
+        upload_write(upload, slice_of(text), &ignored) == 0)
+        upload_finish(upload, NULL, &ignored);
+}
+
+/* Reads from *offset, and moves that on to `end` or a little past it. */
+static int gather_output(const struct tool_call *call, uint64_t *offset, uint64_t end,
+                         struct buffer *out, struct error *err)
+{
+    scoped(execution_close) struct execution *execution = NULL;
+    TRY(process_attach(call->box, call->arguments.pid, *offset, true, &execution, err));
+
+    struct event event;
+    struct deadline until = deadline_in_ms(OUTPUT_WAIT_MS);
+    while (*offset < end && !out->failure && !deadline_passed(until) &&
+           execution_next(execution, until, &event) && event.kind != EVENT_RESULT) {
+        if (event.kind == EVENT_GAP)
+            buffer_printf(out, "[... %" PRIu64 " bytes are no longer kept ...]\n",
+                          event.missed_bytes);
+        else
+            buffer_append(out, event.bytes.data, event.bytes.size);
+        *offset = event.offset;
+    }
+    return 0;
+}
+
+static int show_new_output(struct tool_call *call, const struct process_info *process,
+                           struct error *err)
+{
+    scoped_buffer struct buffer output = BUFFER(GATHERED_SIZE);
+    uint64_t start = read_bookmark(call, process->output_bytes), offset = start;
+    if (start < process->output_bytes) {
+        TRY(gather_output(call, &offset, process->output_bytes, &output, err));
+        size_t half_written = process->is_running ? utf8_incomplete_tail(buffer_slice(&output)) : 0;
+        output.size -= half_written;
+        write_bookmark(call, offset - half_written);
+    }
+    tool_show_output(call, buffer_slice(&output), offset - start);
+    return 0;
+}
+
+static int inspect(const struct tool_call *call, double wait_seconds, struct process_state *state,
+                   struct error *err)
+{
+    struct inspect_request request = { .wait_seconds = GIVEN(wait_seconds),
+                                       .max_output_bytes = GIVEN(1024) };
+    process_state_clear(state);
+    return process_inspect(call->box, call->arguments.pid, &request, state, err);
+}
+
+/* A signal's failure is of no interest: it may only mean that the process has just ended. */
+static int stop_process(const struct tool_call *call, struct process_state *state,
+                        struct error *err)
+{
+    process_signal(call->box, call->arguments.pid, "SIGTERM", err);
+    TRY(inspect(call, STOP_GRACE_SECONDS, state, err));
+    if (!state->info.is_running)
+        return 0;
+    process_signal(call->box, call->arguments.pid, "SIGKILL", err);
+    return inspect(call, STOP_WAIT_SECONDS, state, err);
+}
+
+static int check_process(struct tool_call *call, struct error *err)
+{
+    scoped_value(process_state_clear) struct process_state state = { 0 };
+    TRY(inspect(call, call->arguments.wait_seconds, &state, err));
+    bool stops = call->arguments.stop && state.info.is_running;
+    if (stops)
+        TRY(stop_process(call, &state, err));
+
+    tool_set(call, "running", json_boolean(state.info.is_running));
+    TRY(show_new_output(call, &state.info, err));
+    if (state.info.is_running) {
+        tool_say(call,
+                 "Still running%s. Call check_process again later, or with stop: true to end it.",
+                 call->text.size ? "" : ", with no new output");
+        return 0;
+    }
+    tool_say(call, "%s with exit code %d.", stops ? "Stopped" : "Ended", state.result.exit_code);
+    if (!stops)
+        report_ending(call, &state.result);
+    else
+        tool_set(call, "exit_code", json_integer(state.result.exit_code));
+    return 0;
+}
+
+const struct tool check_process_tool = {
+    .name = "check_process",
+    .title = "Check a background command",
+    .description = "Says whether a background command is still running, and returns what it has "
+                   "written since the last check. It can also stop it.",
+    .parameters = {
+        SANDBOX_NAME,
+        PARAMETER(pid, FIELD_INTEGER, true, "The pid that run_command returned.", 1, INT32_MAX),
+        OPTIONAL(stop, FIELD_BOOL, "Ends the command."),
+        PARAMETER(wait_seconds, FIELD_NUMBER, false,
+                  "First waits up to this long, at most 45, for it to end.", 0, 45),
+    },
+    .returns = { { "running", FIELD_BOOL }, { "output", FIELD_TEXT }, { "success", FIELD_BOOL },
+                 { "exit_code", FIELD_INTEGER }, { "outcome", FIELD_TEXT }, { "message", FIELD_TEXT } },
+    .run = check_process,
+};

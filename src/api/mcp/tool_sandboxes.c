@@ -1,0 +1,149 @@
+/* create_sandbox, destroy_sandbox and list_sandboxes. */
+#include "api/mcp/tools.h"
+#include "base/alloc.h"
+#include "core/core.h"
+#include "core/runtime.h"
+
+#define NAMES_AT_ONCE 1000
+#define CREATE_WAIT_SECONDS 45 /* Hosts give up on a call after a minute. */
+
+static void describe_sandboxes(const struct mcp *mcp, struct buffer *out)
+{
+    const struct core_parts *parts = core_parts(mcp->core);
+    const struct allowances *defaults = &parts->settings->defaults;
+
+    for (size_t i = 0; i < parts->runtimes->count; i++)
+        buffer_printf(out, "%s%s", i ? ", " : " Languages: ", parts->runtimes->items[i].name);
+    buffer_printf(out, ". It lasts until destroy_sandbox, or for %.4g hours",
+                  defaults->ttl_seconds / 3600);
+    if (defaults->idle_timeout_seconds > 0)
+        buffer_printf(out, ", or until it has been unused for %.4g minutes",
+                      defaults->idle_timeout_seconds / 60);
+
+    scoped_free char *hosts = strings_join(&mcp->settings->allowed_hosts, ", ");
+    if (mcp->settings->allowed_hosts.count)
+        buffer_printf(out, ". Its network reaches only these hosts (* is any): %s.", hosts);
+    else
+        buffer_append_text(out, ". It has no network, so packages cannot be installed.");
+}
+
+static int create(struct tool_call *call, struct error *err)
+{
+    const struct tool_arguments *arguments = &call->arguments;
+    if (!arguments->name[0])
+        return error_fail(err, ERROR_INVALID_REQUEST,
+                          "name is empty. Choose one, like \"analysis\"");
+
+    scoped_value(create_request_clear) struct create_request request = {
+        .language = arguments->language,
+        .name = arguments->name,
+        .namespace = arguments->namespace,
+        .labels = EXCHANGE(call->arguments.labels, (struct pairs){ 0 }),
+        .allowed_hosts = strings_copy(&call->mcp->settings->allowed_hosts),
+        .wait_seconds = GIVEN(CREATE_WAIT_SECONDS),
+        .unique_name = true,
+    };
+
+    call->report_progress(call->context, "Starting the sandbox");
+    int result = sandbox_create(&call->caller, &request, &call->box, err);
+    if (result < 0 && err->code == ERROR_CONFLICT)
+        return error_fail(err, ERROR_CONFLICT,
+                          "a sandbox named \"%s\" already exists. Go on using it, choose another "
+                          "name, or call destroy_sandbox first",
+                          arguments->name);
+    TRY(result);
+
+    const struct record *record = sandbox_record(call->box);
+    tool_set(call, "success", json_true());
+    tool_set(call, "sandbox_id", json_from_text(record->id));
+    tool_say(
+        call, "Created the %s sandbox \"%s\" (id %s). Pass its name as sandbox_name to run_code.%s",
+        record->shape.language, arguments->name, record->id,
+        record->status == SANDBOX_STARTING ? " It is still starting, so that call will wait." : "");
+    return 0;
+}
+
+const struct tool create_sandbox_tool = {
+    .name = "create_sandbox",
+    .title = "Create a sandbox",
+    .description = "Creates an isolated Linux sandbox to run code in. Create one for a task and "
+                   "reuse it: its files persist between calls.",
+    .describe = describe_sandboxes,
+    .parameters = {
+        REQUIRED(name, FIELD_TEXT, "A name that no other sandbox has, such as \"analysis\"."),
+        REQUIRED(language, FIELD_TEXT, "The language of run_code, such as \"python\" or \"node\"."),
+        OPTIONAL(namespace, FIELD_TEXT, "A Kubernetes namespace. Leave it out unless told one."),
+        OPTIONAL(labels, FIELD_PAIRS, "Kubernetes-style labels, each a name and a string."),
+    },
+    .returns = { { "success", FIELD_BOOL }, { "message", FIELD_TEXT }, { "sandbox_id", FIELD_TEXT } },
+    .run = create,
+};
+
+static int destroy(struct tool_call *call, struct error *err)
+{
+    TRY(sandbox_destroy(call->box, false, err));
+    tool_set(call, "success", json_true());
+    tool_say(call, "Destroyed the sandbox \"%s\".", call->arguments.sandbox_name);
+    return 0;
+}
+
+const struct tool destroy_sandbox_tool = {
+    .name = "destroy_sandbox",
+    .title = "Destroy a sandbox",
+    .description = "Destroys a sandbox with its files, variables and processes. Call it when the "
+                   "task is done, after saving what the user needs.",
+    .traits = TOOL_DESTRUCTIVE | TOOL_IDEMPOTENT,
+    .parameters = { SANDBOX_NAME },
+    .returns = { { "success", FIELD_BOOL }, { "message", FIELD_TEXT } },
+    .run = destroy,
+};
+
+/* A sandbox that was made without a name goes by its id. */
+static int gather_names(struct tool_call *call, json_t *names, struct error *err)
+{
+    scoped_free char *cursor = NULL;
+    do {
+        struct list_request request = { .limit = GIVEN(NAMES_AT_ONCE), .cursor = cursor };
+        scoped_value(sandbox_list_clear) struct sandbox_list page = { 0 };
+        TRY(sandbox_list(&call->caller, &request, &page, err));
+        for (size_t i = 0; i < page.count; i++) {
+            const struct record *it = &page.items[i];
+            json_array_append_new(names,
+                                  json_from_text(it->name && it->name[0] ? it->name : it->id));
+        }
+        free(cursor);
+        cursor = MOVE(page.next_cursor);
+    } while (cursor);
+    return 0;
+}
+
+static int list(struct tool_call *call, struct error *err)
+{
+    json_t *names = json_array();
+    tool_set(call, "sandboxes", names);
+    TRY(gather_names(call, names, err));
+
+    size_t count = json_array_size(names);
+    tool_set(call, "count", json_integer((json_int_t)count));
+    buffer_printf(&call->text, "%zu sandbox%s%s", count, count == 1 ? "" : "es",
+                  count ? ":" : ". Call create_sandbox to make one.");
+
+    size_t shown = 0;
+    for (; shown < count && call->text.size < (size_t)call->mcp->settings->max_output_bytes;
+         shown++) {
+        buffer_append_text(&call->text, "\n");
+        json_write(&call->text, json_array_get(names, shown));
+    }
+    if (shown < count)
+        buffer_printf(&call->text, "\nand %zu more", count - shown);
+    return 0;
+}
+
+const struct tool list_sandboxes_tool = {
+    .name = "list_sandboxes",
+    .title = "List sandboxes",
+    .description = "Lists the names of your live sandboxes.",
+    .traits = TOOL_READ_ONLY | TOOL_IDEMPOTENT,
+    .returns = { { "sandboxes", FIELD_LIST }, { "count", FIELD_INTEGER } },
+    .run = list,
+};

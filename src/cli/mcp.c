@@ -1,0 +1,55 @@
+/* `sandboxed mcp`. */
+#include "api/mcp/mcp.h"
+#include "cli/commands.h"
+#include "cli/service.h"
+
+#include <stdio.h>
+#include <unistd.h>
+
+static int serve_http(struct service *service, const struct mcp_settings *settings,
+                      struct error *err)
+{
+    const struct front_use fronts[] = { { &mcp_front, settings }, { 0 } };
+    fputs("Streamable HTTP is at /mcp, and legacy SSE at /sse.\n", stderr);
+    return service_serve(service, fronts, err);
+}
+
+static int run_mcp(const struct arguments *arguments, struct error *err)
+{
+    scoped(service_close) struct service *service = NULL;
+    TRY(service_open(arguments, SERVICE_PRIVATE, &service, err));
+
+    struct mcp_settings *settings = &service_configuration(service)->mcp;
+    settings->shared_folder = argument_text(arguments, "share");
+    if (argument_given(arguments, "allow")) {
+        strings_clear(&settings->allowed_hosts);
+        argument_list(arguments, "allow", &settings->allowed_hosts);
+    }
+
+    if (argument_given(arguments, "sse") || argument_given(arguments, "port") ||
+        argument_given(arguments, "listen"))
+        return serve_http(service, settings, err);
+    if (isatty(STDIN_FILENO))
+        fputs("Serving MCP on standard input, for a host such as an editor. Ctrl-D ends it.\n",
+              stderr);
+    return mcp_serve_stdio(service_core(service), service_tenant(service), settings,
+                           service_stop_fd(service), err);
+}
+
+static const struct command_option own_options[] = {
+    { "share", 0, "DIR", "let the model copy files from and to this folder" },
+    { "allow", 0, "HOST", "let sandboxes reach this host; may be repeated" },
+    { "sse", 0, NULL, "serve over HTTP, at /mcp and /sse; implied by --port" },
+    { 0 },
+};
+
+const struct command mcp_command = {
+    .name = "mcp",
+    .operands = "",
+    .summary = "serve sandboxes to a model, over the Model Context Protocol",
+    .details =
+        "It needs no server, and its sandboxes end with it. They run on this machine, or with\n"
+        "--backend kubernetes in a cluster.\n",
+    .options = { own_options, listen_options, backend_options },
+    .run = run_mcp,
+};
