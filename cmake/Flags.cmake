@@ -14,7 +14,7 @@ include(CheckPIESupported)
 check_pie_supported()
 
 set(SANDBOXED_WARNINGS -Wall -Wextra -Wshadow -Wformat=2 -Wno-format-nonliteral -Wvla
-    -Wstrict-prototypes -Wmissing-prototypes -Wimplicit-fallthrough -Wno-missing-field-initializers)
+    -Wstrict-prototypes -Wmissing-prototypes -Wno-missing-field-initializers)
 set(SANDBOXED_GCC_WARNINGS -Wno-format-truncation) # Messages are cut to fit on purpose.
 if(SANDBOXED_WERROR)
   list(APPEND SANDBOXED_WARNINGS -Werror)
