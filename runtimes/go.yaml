@@ -20,6 +20,8 @@ cache_fill: |
       encoding/base64 encoding/binary encoding/csv encoding/hex encoding/json errors flag fmt \
       hash/... io/... log math/... net/http net/url os/... path/... reflect regexp sort strconv \
       strings sync/... testing text/... time unicode/...
+  # Once a day the go command trims its cache, and fails if it cannot note here that it did.
+  ln -sf /tmp/.go-cache-trimmed trim.txt
 cache_env:
   GOCACHE: "{cache}"
   # The go command gives up when it cannot write its index of packages to the cache.

@@ -1,0 +1,179 @@
+"""Each runtime with its real toolchain."""
+
+from typing import NamedTuple
+
+import pytest
+
+from harness import with_growing_timeout
+
+pytestmark = pytest.mark.slow
+PATIENT = {"timeout_seconds": 200, "compile_timeout_seconds": 200}
+
+
+class Language(NamedTuple):
+    # Prints a line of input, $K and its helper's word; "oops" on stderr; and exits with 3.
+    program: str
+    helpers: dict
+    broken: str
+    is_compiled: bool
+
+
+LANGUAGES = {
+    "python": Language(
+        "import os, sys, helper\n"
+        "print(input(), os.environ['K'], helper.word); sys.stderr.write('oops'); sys.exit(3)",
+        {"helper.py": "word = 'é'"},
+        "\ndef",
+        False,
+    ),
+    "node": Language(
+        "const line = require('fs').readFileSync(0, 'utf8').trim()\n"
+        "console.log(line, process.env.K, require('./helper'))\n"
+        "process.stderr.write('oops'); process.exit(3)",
+        {"helper.js": "module.exports = 'é'"},
+        "\n)",
+        False,
+    ),
+    "bash": Language(
+        '. ./helper.sh; read -r line; echo "$line $K $word"; printf oops >&2; exit 3',
+        {"helper.sh": "word=é"},
+        "\nfi",
+        False,
+    ),
+    "ruby": Language(
+        "require 'json'; require_relative 'helper'\n"
+        "puts [gets.chomp, ENV['K'], WORD].join(' '); $stderr.print 'oops'; exit 3",
+        {"helper.rb": "require_relative 'lib/word'", "lib/word.rb": "WORD = 'é'"},
+        "\nend",
+        False,
+    ),
+    "php": Language(
+        "require 'helper.php';\n"
+        'echo trim(fgets(STDIN)), " ", getenv("K"), " $word\\n"; fwrite(STDERR, "oops"); exit(3);',
+        {"helper.php": "<?php $word = ctype_alpha('a') ? 'é' : '';"},
+        "\n)",
+        False,
+    ),
+    "c": Language(
+        '#include <math.h>\n#include <stdio.h>\n#include <stdlib.h>\n#include "helper.h"\n'
+        'int main(int n, char **v) { char s[9]; scanf("%8s", s);\n'
+        'printf("%s %s %s\\n", s, getenv("K"), WORD); fputs("oops", stderr); return cbrt(n) * 3; }',
+        {"helper.h": '#define WORD "é"'},
+        "\nint main( {",
+        True,
+    ),
+    "cpp": Language(
+        '#include <iostream>\n#include "helper.hpp"\n'
+        "int main() { std::string s; std::cin >> s; if (s.starts_with('i'))\n"
+        "std::cout << s << ' ' << getenv(\"K\") << ' ' << word << '\\n';\n"
+        'std::cerr << "oops"; return 3; }',
+        {"helper.hpp": 'constexpr auto word = "é";'},
+        "\nint main( {",
+        True,
+    ),
+    "rust": Language(
+        "mod helper;\nfn main() { let mut s = String::new();\n"
+        "std::io::stdin().read_line(&mut s).unwrap();\n"
+        'println!("{} {} {}", s.trim(), std::env::var("K").unwrap(), helper::WORD);\n'
+        'eprint!("oops"); std::process::exit(3) }',
+        {"helper.rs": 'pub const WORD: &str = "é";'},
+        "\nfn main( {",
+        True,
+    ),
+    "go": Language(
+        'package main\nimport ("fmt"; "os"; "app/helper")\n'
+        'func main() { var s string; fmt.Scan(&s); fmt.Println(s, os.Getenv("K"), helper.Word)\n'
+        'fmt.Fprint(os.Stderr, "oops"); os.Exit(3) }',
+        {"go.mod": "module app\n", "helper/word.go": 'package helper\nconst Word = "é"'},
+        "package main\nfunc main( {",
+        True,
+    ),
+    "java": Language(
+        "package app;\npublic class Echo { public static void main(String[] a) {\n"
+        "String s = new java.util.Scanner(System.in).next(); java.util.UUID.randomUUID();\n"
+        'System.out.println(s + " " + System.getenv("K") + " " + Helper.word());\n'
+        'System.err.print("oops"); System.exit(3); } }',
+        {"app/Helper.java": 'package app; class Helper { static String word() { return "é"; } }'},
+        "\nclass A { int }",
+        True,
+    ),
+}
+
+
+def test_every_runtime_is_tested_and_available(api):
+    listed = api.get("/api/v1/runtimes").expect(200)["runtimes"]
+    assert {runtime["name"] for runtime in listed if runtime["available"]} == set(LANGUAGES)
+    assert {r["name"] for r in listed if r["sessions"]} == {"python", "node", "bash"}
+
+
+@pytest.mark.parametrize("name", LANGUAGES)
+def test_a_program_and_a_mistake(api, name):
+    language = LANGUAGES[name]
+    box = api.create(name, env={"K": "k"}, files=language.helpers)
+    for line in ("in", "it"):
+        result = box.execute(code=language.program, stdin=f"{line}\n", **PATIENT)
+        seen = result["stdout"], result["stderr"], result["exit_code"]
+        assert seen == (f"{line} k é\n", "oops", 3), result
+
+    result = box.execute(code=language.broken, **PATIENT)
+    assert result["outcome"] == ("compile_error" if language.is_compiled else "exited")
+    assert not result["success"] and result["stdout"] == ""
+    assert ":2" in result["stderr"] or "line 2" in result["stderr"], result
+
+
+def test_a_source_is_compiled_once_until_its_helpers_change(api):
+    code = """#include <stdio.h>
+#include <sys/stat.h>
+int main(int count, char **arguments) {
+    struct stat own;
+    stat(arguments[0], &own);
+    printf("%ld.%ld", own.st_mtim.tv_sec, own.st_mtim.tv_nsec);
+}"""
+    for files in ({}, {"a.h": ""}):
+        box = api.create("c", files=files)
+        built_at = box.output(code=code, **PATIENT)
+        assert box.output(code=code, stdin="other input") == built_at
+    assert box.output(code=code, files={"a.h": "/* new */"}, **PATIENT) != built_at
+
+
+def test_php_with_and_without_its_tag(api):
+    box = api.create("php")
+    for code in ("<?php echo 4;", "echo 4;", "<?= 2 + 2 ?>", "```php\n<?php echo 4;\n```"):
+        assert box.output(code=code) == "4", code
+    assert box.output(code="<b><?= 4 ?></b>") == "<b>4</b>"
+    assert box.output(code="declare(strict_types=1); echo '<?php';") == "<?php"
+
+
+def test_node_programs_can_start_themselves_again(api):
+    box = api.create("node")
+    threads = """const { Worker, isMainThread } = require('worker_threads')
+if (isMainThread) new Worker(__filename); else console.log(require('./n.json'))"""
+    assert box.output(code=threads, files={"n.json": "1"}) == "1\n"
+    fork = """import { fork } from 'child_process'; import n from './n.mjs'
+if (process.send) console.log(n, require('./n.json')); else fork(process.argv[1])"""
+    assert box.output(code=fork, files={"n.mjs": "export default 2"}) == "2 1\n"
+    assert box.output(code="sloppy = 'import'; console.log(sloppy)") == "import\n"
+    own = "import { createRequire } from 'module'; const require = createRequire(import.meta.url)"
+    assert box.output(code=own + "; console.log(require('./n.json'))") == "1\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "code"),
+    [
+        ("ruby", "puts 1; sleep"),
+        ("php", "echo 1, PHP_EOL; sleep(600);"),
+        ("node", "console.log(1); for (;;);"),
+    ],
+)
+def test_a_timeout_keeps_what_an_interpreter_printed(api, name, code):
+    def attempt(seconds):
+        result = api.run(name, code=code, timeout_seconds=seconds)
+        assert (result["outcome"], result["stdout"]) == ("timeout", "1\n")
+
+    with_growing_timeout(attempt)
+
+
+def test_any_sandbox_runs_any_language(api):
+    box = api.create("bash")
+    assert box.sh("rustc --version; go version; python --version").count("\n") == 3
+    box.sh("python -m venv --without-pip own && own/bin/python -c 'import ssl'")
