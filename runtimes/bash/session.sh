@@ -33,8 +33,8 @@ __cell_enter() {
         __cell_undo+="builtin unset $__cell_name; ${__cell_old/#declare/builtin declare -g}"$'\n'
         builtin export "${__cell_entry?}" || :
     done
-    if [[ $__cell_cwd ]]; then
-        builtin cd -- "$__cell_cwd" && __cell_cwd=$PWD || :
+    if [[ $__cell_cwd ]] && builtin cd -- "$__cell_cwd"; then
+        __cell_cwd=$PWD
     fi
 }
 

@@ -1,4 +1,4 @@
-"""The session driver for Python 3.7 and later; src/wire/driver.h has the contract.
+"""The session driver for Python 3.8 and later; src/wire/driver.h has the contract.
 
 It behaves as a notebook does, and needs nothing but the standard library.
 """
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 REQUEST_FD, REPLY_FD = 3, 4
 DRIVER_FILE = __file__
-TOP_LEVEL_AWAIT = getattr(ast, "PyCF_ALLOW_TOP_LEVEL_AWAIT", 0)
+TOP_LEVEL_AWAIT = getattr(ast, "PyCF_ALLOW_TOP_LEVEL_AWAIT", 0)  # 3.7 does without.
 IS_COROUTINE = 0x80
 FORMATS = {
     "_repr_html_": "text/html",
@@ -205,7 +205,7 @@ class AdaptingFinder:
             execute(module)
             ADAPTERS[name](module)
 
-        spec.loader.exec_module = execute_and_adapt
+        spec.loader.exec_module = execute_and_adapt  # type: ignore[method-assign]
         return spec
 
 
@@ -369,7 +369,7 @@ class Session:
 
 def describe(error: BaseException) -> str:
     """A traceback with only the lines of cells and of the user's own files."""
-    summary = traceback.TracebackException(type(error), error, error.__traceback__)  # type: ignore[arg-type,unused-ignore]
+    summary = traceback.TracebackException.from_exception(error)
     libraries = (DRIVER_FILE, os.path.dirname(os.__file__) + os.sep, "<frozen ")
     pending = [summary]
     while pending:

@@ -46,7 +46,7 @@ class Preloader:
             self.variables.add(os.fsdecode(name))
             return lookup(mapping, name)
 
-        environ.__getitem__ = recording_lookup  # type: ignore[method-assign,assignment]
+        environ.__getitem__ = recording_lookup  # type: ignore[method-assign]
         sys.meta_path.insert(0, self)
         self.loaded = [name for name in wanted if self.load(name)]
         sys.meta_path.remove(self)

@@ -237,7 +237,8 @@ def test_bash_keeps_its_state(bash):
 # Each prints the directory, $K and its input.
 SURROUNDINGS = {
     "python": "import os, sys; print(os.getcwd(), os.environ.get('K', 'unset'), sys.stdin.read())",
-    "node": "console.log(process.cwd(), process.env.K ?? 'unset', require('fs').readFileSync(0, 'utf8'))",
+    "node": "console.log(process.cwd(), process.env.K ?? 'unset', "
+    "require('fs').readFileSync(0, 'utf8'))",
     "bash": 'echo "$PWD ${K-unset} $(cat)"',
 }
 LIST_DESCRIPTORS = {

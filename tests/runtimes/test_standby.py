@@ -28,7 +28,10 @@ import signal; print(signal.getsignal(2), signal.pthread_sigmask(signal.SIG_BLOC
 os.system('env | sort; ls /dev/fd')""",
     "annotations": "\ndef f(x: int): pass\nprint(f.__annotations__)",
     "input": "print(repr(sys.stdin.read()))",
-    "traceback": "\ndef f():\n    1 / 0\ntry:\n    f()\nexcept Exception as e:\n    raise KeyError from e",
+    "traceback": """
+def f(): 1 / 0
+try: f()
+except Exception as e: raise KeyError from e""",
     "own hook": "sys.excepthook = lambda k, e, t: print(t.tb_lineno, t.tb_next); 1 / 0",
     "exit code": "sys.exit(7)",
     "exit message": "sys.exit('why')",
