@@ -87,9 +87,11 @@ void connection_close_after(struct connection *connection)
 
 bool connections_owe_answers(void)
 {
-    for (const struct connection *each = connections; each; each = each->next)
-        if (is_open(each) && (each->out.size > 0 || (each->operation && each->operation->cancel)))
+    for (const struct connection *each = connections; each; each = each->next) {
+        bool is_call = each->operation && each->operation->cancel;
+        if (is_open(each) && (is_call || each->out.size > 0 || each->task.is_woken))
             return true;
+    }
     return false;
 }
 

@@ -17,7 +17,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#define LAST_WORDS_MS 2000 /* After the grace, for processes to die and results to be sent. */
+#define LAST_WORDS_MS 5000 /* After the grace, for processes to die and results to be sent. */
 #define ENDING_TICK_MS 2
 
 static struct {

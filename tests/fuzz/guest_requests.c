@@ -1,0 +1,100 @@
+/* What reaches the guest: frames, the handshake, and a driver's lines. The first byte chooses.
+ * Requests are decoded and their paths and variables worked out, but none is carried out. */
+#include "fuzz/fuzz.h"
+
+#include "guest/environment.h"
+#include "guest/handshake.h"
+#include "guest/paths.h"
+#include "guest/replies.h"
+
+#include <string.h>
+
+static void use_request(const struct message *request)
+{
+    scoped_strings struct strings env = environment_for(request, &request->env);
+    for (size_t i = 0; i < env.count; i++)
+        REQUIRE(strchr(env.items[i], '=') > env.items[i]);
+
+    scoped_free char *path = NULL;
+    if (path_resolve_file(request->path, &path, NULL) == 0)
+        REQUIRE(path[0] == '/' && !strstr(path, "//") && !strstr(path, "/./"));
+}
+
+/* Encoding what was decoded gives a frame that survives the same again. */
+static void check_round_trip(const struct message *request)
+{
+    scoped_buffer struct buffer first = BUFFER(WIRE_MAX_REQUEST);
+    scoped_buffer struct buffer second = BUFFER(WIRE_MAX_REQUEST);
+    scoped_value(message_clear) struct message again = { 0 };
+    REQUIRE(message_encode(&first, request, WIRE_MAX_REQUEST) == 0);
+    REQUIRE(message_decode(buffer_slice(&first), WIRE_MAX_REQUEST, &again) == (int)first.size);
+    REQUIRE(message_encode(&second, &again, WIRE_MAX_REQUEST) == 0);
+    REQUIRE(first.size == second.size && memcmp(first.data, second.data, first.size) == 0);
+}
+
+static void try_frames(struct slice rest)
+{
+    for (;;) {
+        scoped_value(message_clear) struct message request = { 0 };
+        int size = message_decode(rest, WIRE_MAX_REQUEST, &request);
+        if (size <= 0)
+            return;
+        REQUIRE((size_t)size <= rest.size);
+        check_round_trip(&request);
+        use_request(&request);
+        rest = slice_after(rest, (size_t)size);
+    }
+}
+
+static void try_handshake(struct slice input)
+{
+    struct handshake handshake = { 0 };
+    scoped_buffer struct buffer answer = BUFFER(64);
+    handshake_continue(&handshake, &input, &answer);
+    REQUIRE(!handshake.is_done);
+}
+
+static void feed(struct slice rest, size_t step, struct replies *replies, struct buffer *passed)
+{
+    struct backlog backlog = { .capacity = 256 };
+    for (uint64_t offset = 0; rest.size > 0; rest = slice_after(rest, step)) {
+        replies_take(replies, (struct slice){ rest.data, MIN(rest.size, step) }, &backlog);
+        REQUIRE(backlog.end - offset <= step + REPLIES_HELD_SIZE);
+        while (offset < backlog.end) {
+            enum wire_channel channel;
+            struct slice piece = backlog_read(&backlog, offset, &channel);
+            REQUIRE(piece.size > 0 && channel == WIRE_EVENTS);
+            buffer_append(passed, piece.data, piece.size);
+            offset += piece.size;
+        }
+    }
+    backlog_drop(&backlog);
+}
+
+/* Where a pipe happens to cut the lines makes no difference. */
+static void try_replies(struct slice lines, size_t step)
+{
+    struct replies one = { 0 }, other = { 0 };
+    scoped_buffer struct buffer passed = BUFFER(lines.size);
+    scoped_buffer struct buffer passed_too = BUFFER(lines.size);
+    feed(lines, step, &one, &passed);
+    feed(lines, 200, &other, &passed_too);
+    REQUIRE(!passed.failure && passed.size == passed_too.size);
+    REQUIRE(memcmp(buffer_text(&passed), buffer_text(&passed_too), passed.size) == 0);
+    REQUIRE(one.is_ready == other.is_ready && one.is_done == other.is_done);
+    REQUIRE(one.exit_code == other.exit_code);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    if (size == 0)
+        return 0;
+    struct slice input = { (const char *)data + 1, size - 1 };
+    if (data[0] == 'h')
+        try_handshake(input);
+    else if (data[0] >= '1' && data[0] <= '9')
+        try_replies(input, (size_t)(data[0] - '0'));
+    else
+        try_frames(input);
+    return 0;
+}
