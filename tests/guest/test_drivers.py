@@ -6,7 +6,10 @@ from guest import wire
 from harness import wait_until, with_growing_timeout
 
 READ_REQUEST = """
-next() { pairs=(); while IFS= read -r -d '' -u 3 pair || return; [ "$pair" ]; do pairs+=("$pair"); done; }
+next() {
+    pairs=()
+    while IFS= read -r -d '' -u 3 pair || return; [ "$pair" ]; do pairs+=("$pair"); done
+}
 """
 SESSION = f"""{READ_REQUEST}
 echo ready >&4

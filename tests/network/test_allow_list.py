@@ -1,4 +1,4 @@
-"""The way out by allow-list. Every name here leads to loopback, where the tests' own servers are."""
+"""The way out by allow-list. Every name here leads to loopback, and the tests' own servers."""
 
 import shutil
 import socket
@@ -178,9 +178,10 @@ def test_waiting_for_connections_does_not_keep_a_sandbox_alive(networked):
 
 
 HOLD = """
-import os, select, socket, sys
+import os, select, socket
+port = int(os.environ["http_proxy"].rpartition(":")[2])
 def connect():
-    proxy = socket.create_connection(("127.0.0.1", int(os.environ["http_proxy"].rpartition(":")[2])))
+    proxy = socket.create_connection(("127.0.0.1", port))
     proxy.sendall(b"CONNECT a.test:%s HTTP/1.1\\r\\n\\r\\n" % os.environb[b"PORT"])
     return proxy
 def status(proxy):
