@@ -49,7 +49,7 @@ file(GLOB_RECURSE guest_sources CONFIGURE_DEPENDS src/guest/*.c src/wire/*.c src
 foreach(arch amd64 arm64)
   if(SANDBOXED_GUEST_DIR AND EXISTS ${SANDBOXED_GUEST_DIR}/${arch})
     embed(guest/${arch} ${SANDBOXED_GUEST_DIR}/${arch})
-  elseif(musl_${arch} AND guest_sources MATCHES "src/guest/main.c")
+  elseif(musl_${arch})
     add_static_program(${PROJECT_BINARY_DIR}/guest/${arch} ${arch} ${guest_sources})
     embed(guest/${arch} ${PROJECT_BINARY_DIR}/guest/${arch})
   else()
