@@ -141,6 +141,8 @@ static void on_obituary(const struct obituary *obituary, void *context)
 {
     struct local *local = context;
     LOCK_SCOPE(&local->lock);
+    if (obituary && !find_serial(local, obituary->serial))
+        return; /* It saw its door close before the launcher could kill it. */
 
     struct box *box, *next;
     HASH_ITER(by_serial, local->boxes, box, next) {
@@ -244,7 +246,6 @@ static int local_create(struct backend *backend, struct record *record, struct e
 {
     struct local *local = local_of(backend);
     scoped_strings struct strings environment = { 0 };
-    TRY(toolchains_check(local->toolchains, record->shape.language, err));
     toolchains_environment(local->toolchains, record->shape.language, &environment);
     TRY(find_enforced(local, &record->enforced, err));
 
@@ -382,6 +383,11 @@ static int local_check(struct backend *backend, struct error *err)
     return 0;
 }
 
+static int local_check_language(struct backend *backend, const char *language, struct error *err)
+{
+    return toolchains_check(local_of(backend)->toolchains, language, err);
+}
+
 static void local_close(struct backend *backend)
 {
     struct local *local = local_of(backend);
@@ -411,6 +417,7 @@ static const struct backend_ops local_ops = {
     .explain = local_explain,
     .destroy = local_destroy,
     .check = local_check,
+    .check_language = local_check_language,
     .close = local_close,
 };
 
