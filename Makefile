@@ -79,6 +79,10 @@ fuzz: build-asan
 soak: build-tests
 	cd tests && ../build/venv/bin/python -m soak.soak
 
+bench: build
+	@scripts/setup run toolchains bench
+	@build/tools/bench/bin/python -m bench $(ROWS) $(if $(HUMANEVAL),--humaneval $(HUMANEVAL))
+
 lint: build-tests
 	@scripts/setup lint
 	scripts/lint

@@ -1,0 +1,1 @@
+"""Measures sandboxed over HTTP beside a baseline for the same work. See docs/performance.md."""
