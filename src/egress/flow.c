@@ -10,8 +10,9 @@
 #include <string.h>
 
 #define DIAL_MS 15000
-#define PARK_MS 30000 /* Then it is asked again, which also keeps a tunnelled stream from idling.  \
-                       */
+#define PARK_MS                                                                                    \
+    30000 /* Then it is asked again, which also keeps a tunnelled stream from idling.              \
+           */
 #define HEAD_MS 60000
 #define CONNECT_MS 30000
 #define NEXT_ADDRESS_MS 3000

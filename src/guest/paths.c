@@ -86,13 +86,13 @@ static enum error_code code_for(int errnum)
     }
 }
 
-int path_fail(struct error *err, int errnum, const char *action, const char *path)
+void path_explain(struct error *err, int errnum, const char *action, const char *path)
 {
     enum error_code code = code_for(errnum);
     const char *why = code == ERROR_DISK_FULL ? "the sandbox's disk is full; remove files, or ask "
                                                 "for a larger disk_mb"
                                               : strerror(errnum);
-    return error_fail(err, code, "cannot %s %.400s: %s", action, path, why);
+    error_record(err, code, 0, "cannot %s %.400s: %s", action, path, why);
 }
 
 /* Opening a FIFO must not wait for a writer. */

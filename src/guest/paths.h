@@ -15,7 +15,8 @@ int path_resolve(const char *path, char **out, struct error *err);
 int path_resolve_file(const char *path, char **out, struct error *err);
 
 /* "cannot ACTION PATH: why", with the API's code for that errno. */
-int path_fail(struct error *err, int errnum, const char *action, const char *path);
+void path_explain(struct error *err, int errnum, const char *action, const char *path);
+#define path_fail(err, ...) (path_explain(err, __VA_ARGS__), error_result(err))
 
 /* Opens a regular file for reading, and gives the descriptor. */
 int path_open_file(const char *path, struct stat *status, struct error *err);
