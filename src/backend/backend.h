@@ -28,9 +28,9 @@ struct backend {
     const struct backend_ops *ops;
     const char *name;
     const char *default_namespace;
-    bool has_images;          /* Takes `image` and `root`. */
-    bool is_shared;           /* Other servers serve these sandboxes too, and they outlive us. */
-    bool needs_lease;         /* They could outlive us and should not: the core holds them on one. */
+    bool has_images;  /* Takes `image` and `root`. */
+    bool is_shared;   /* Other servers serve these sandboxes too, and they outlive us. */
+    bool needs_lease; /* They could outlive us and should not: the core holds them on one. */
     struct enforced enforced; /* What a sandbox can expect; its record has the last word. */
     struct slice signing_key; /* The same on every replica, for signing tokens. */
 };
@@ -81,6 +81,9 @@ struct backend_ops {
 
     /* Whether its sandboxes can run a language, and if not what to install. May be NULL. */
     int (*check_language)(struct backend *backend, const char *language, struct error *err);
+
+    /* Lowers limits to those that a sandbox would really get. May be NULL. */
+    void (*fit_limits)(struct backend *backend, struct limits *limits);
 
     /* Ends the sandboxes that cannot outlive this server, and frees the backend. */
     void (*close)(struct backend *backend);

@@ -47,7 +47,7 @@ struct pairs {
     struct pair {
         const char *key;
         struct slice value;
-    } *items;
+    } * items;
     size_t count;
 };
 

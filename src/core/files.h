@@ -56,6 +56,10 @@ struct upload;
 
 int upload_open(struct sandbox *box, enum transfer_kind kind, const char *path, struct upload **out,
                 struct error *err);
+
+/* Of a file, with these permission bits in place of the old file's; 0 keeps those. */
+int upload_open_with_mode(struct sandbox *box, const char *path, uint32_t mode, struct upload **out,
+                          struct error *err);
 int upload_write(struct upload *upload, struct slice bytes, struct error *err);
 int upload_finish(struct upload *upload, struct entry *out, struct error *err);
 void upload_close(struct upload *upload);

@@ -37,8 +37,8 @@ struct result {
     bool in_session; /* The rest is set only then. */
     bool session_restarted;
     int64_t cell_number; /* From 1; 0 if the cell never began. */
-    json_t *displays;  /* An array of MIME bundles, empty where they were streamed. */
-    json_t *exception; /* {name, message, traceback}, all strings; or NULL. */
+    json_t *displays;    /* An array of MIME bundles, empty where they were streamed. */
+    json_t *exception;   /* {name, message, traceback}, all strings; or NULL. */
 };
 
 bool result_is_success(const struct result *result);

@@ -4,6 +4,9 @@
 #include "base/stream.h"
 #include "core/sandbox.h"
 
-/* Gives a stream, which never blocks and can be polled. It ends when the sandbox does. Where nothing
- * listens on the port, the failure is ERROR_NOT_FOUND. */
+/* Gives a stream, which never blocks and can be polled. It ends when the sandbox does. Where
+ * nothing listens on the port, the failure is ERROR_NOT_FOUND. */
 int tunnel_open(struct sandbox *box, int64_t port, struct stream **out, struct error *err);
+
+/* Tells the program inside that nothing more will be written. It can still be read. */
+int tunnel_end_input(struct stream *tunnel);

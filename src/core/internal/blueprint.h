@@ -1,0 +1,38 @@
+/* A request for a sandbox, checked against the operator's and the tenant's policy. */
+#pragma once
+
+#include "core/internal/state.h"
+#include "core/runtime.h"
+#include "core/sandbox.h"
+
+struct blueprint {
+    struct record record; /* Without an id or times: see blueprint_issue. */
+    int64_t ttl_ms;
+    struct strings env;
+    const struct pairs *files;
+    bool unique_name;
+    bool is_poolable; /* Its shape is a common one, and so worth keeping warm. */
+    struct deadline wait_until;
+};
+
+#define scoped_blueprint scoped_value(blueprint_clear)
+
+/* It borrows from the request. */
+int blueprint_draw(const struct caller *caller, const struct create_request *request,
+                   struct blueprint *out, struct error *err);
+void blueprint_clear(struct blueprint *blueprint);
+
+/* The record of a new sandbox, born now. */
+struct record blueprint_issue(const struct blueprint *blueprint);
+
+/* What a request that names only the language gets. */
+struct shape default_shape(const struct core *core, const struct runtime *runtime);
+
+int check_idle_timeout(const struct core *core, struct amount seconds, int64_t *ms,
+                       struct error *err);
+
+#define ID_RANDOM_LENGTH 10
+
+/* What an id has before its random part. */
+char *slug_of(const char *name, char out[SANDBOX_ID_SIZE]);
+bool looks_like_id(const char *text);

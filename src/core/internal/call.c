@@ -1,0 +1,370 @@
+#include "core/internal/call.h"
+
+#include "base/io.h"
+#include "base/text.h"
+#include "core/internal/start.h"
+#include "support/log.h"
+#include "support/metrics.h"
+
+#include <string.h>
+
+#define FLUSH_SIZE (2 * WIRE_MAX_DATA)
+#define CANCEL_CHECK_MS 50
+#define WAKE_MS 1000
+#define LAST_WORDS_US 1000000 /* How long a removed sandbox's messages may still be on the way. */
+#define TRUSTED_REST_US 20000000 /* A link that has rested longer may have died without a sign. */
+#define PING_MS 2000
+
+static struct metric guest_faults = { METRIC_COUNTER,
+                                      "sandboxed_guest_faults_total",
+                                      "Connections given up because a guest broke the protocol.",
+                                      { "fault" } };
+
+/* ---- Giving up ---- */
+
+static int give_up(struct call *call, enum fate fate, const char *reason, struct error *err)
+{
+    call->is_settled = false;
+    call->cut = instance_epitaph(call->instance);
+    if (call->cut.fate != FATE_ALIVE)
+        return instance_check_alive(call->instance, err);
+
+    call->cut.fate = fate;
+    text_copy(call->cut.reason, sizeof call->cut.reason, reason);
+    return error_fail(err, ERROR_BACKEND_UNAVAILABLE,
+                      "the sandbox \"%s\" did not finish the call, as %s; try again, or create a "
+                      "new one",
+                      call->instance->record.id, reason);
+}
+
+static int blame(struct call *call, const char *fault, const char *reason, struct error *err)
+{
+    metric_add(&guest_faults, 1, LABELS(fault));
+    log_warning("a guest broke the protocol", LOG_TEXT("sandbox_id", call->instance->record.id),
+                LOG_TEXT("fault", fault));
+    return give_up(call, FATE_LOST, reason, err);
+}
+
+int call_fail_as_breach(struct call *call, struct error *err)
+{
+    return blame(call, "malformed", "it sent a message that makes no sense", err);
+}
+
+int call_fail_as_silent(struct call *call, struct error *err)
+{
+    return blame(call, "late", "it did not answer in time", err);
+}
+
+/* Learns from the backend whether the sandbox is over, and retires it if so. */
+static enum ending_cause investigate(struct instance *instance)
+{
+    struct backend *backend = instance->core->backend;
+    instance_close_links(instance, 0, INT64_MAX);
+    if (instance_check_alive(instance, NULL) < 0)
+        return ENDING_LOST;
+
+    struct ending ending = backend->ops->explain(backend, &instance->record);
+    if (ending.cause == ENDING_EXPIRED || ending.cause == ENDING_LOST)
+        instance_retire_as(instance, &ending);
+    return ending.cause;
+}
+
+int call_fail_as_cut(struct call *call, struct error *err)
+{
+    if (investigate(call->instance) == ENDING_OUT_OF_MEMORY)
+        return give_up(call, FATE_OUT_OF_MEMORY, "it ran out of memory", err);
+    return give_up(call, FATE_LOST, "the connection to it was cut", err);
+}
+
+static int fail_as_cancelled(struct error *err)
+{
+    error_record(err, ERROR_BACKEND_UNAVAILABLE, ECANCELED, "the call did not finish");
+    return -ECANCELED;
+}
+
+/* ---- Connecting ---- */
+
+static bool is_sound(struct spare_link spare)
+{
+    if (!link_is_quiet(spare.link))
+        return false;
+    return clock_monotonic_us() - spare.since_us < TRUSTED_REST_US ||
+           link_call(spare.link, MESSAGE(HELLO, .version = WIRE_VERSION), MESSAGE_STATE,
+                     deadline_in_ms(PING_MS), NULL, NULL) == 0;
+}
+
+static int dial(struct call *call, struct error *err)
+{
+    struct instance *instance = call->instance;
+    struct backend *backend = instance->core->backend;
+    struct stream *stream = NULL;
+    struct error cause = { 0 };
+
+    int result = backend->ops->dial(backend, &instance->record, guest_deadline(instance->core, 0),
+                                    &stream, &cause);
+    if (backend_counted("dial", result) < 0) {
+        investigate(instance);
+        return give_up(call, FATE_LOST, cause.message, err);
+    }
+    call->link = link_open(stream);
+    call->states_owed = 1;
+    return link_queue(call->link, MESSAGE(HELLO, .version = WIRE_VERSION), err);
+}
+
+int call_connect(struct call *call, struct instance *instance, struct error *err)
+{
+    call->instance = instance_ref(instance);
+    call->next_check = deadline_in_ms(CANCEL_CHECK_MS);
+    if (call->kind != CALL_ERRAND) {
+        instance->users++;
+        TRY(instance_check_alive(instance, err));
+    }
+
+    struct spare_link spare = instance_take_link(instance);
+    if (spare.link && is_sound(spare)) {
+        call->link = spare.link;
+        return 0;
+    }
+    link_close(spare.link);
+    instance_close_links(instance, 0, spare.since_us); /* The older ones are no better. */
+    return dial(call, err);
+}
+
+int call_admit(struct call *call, const struct party *party, enum call_kind kind, struct error *err)
+{
+    TRY(ledger_begin_call(party, kind, err));
+    *call = (struct call){ .party = *party, .kind = kind };
+    return 0;
+}
+
+int call_open(struct call *call, struct sandbox *box, enum call_kind kind, struct error *err)
+{
+    TRY(call_admit(call, &box->party, kind, err));
+    TRY(start_await(box->instance, &box->party, DEADLINE_NEVER, err));
+    return call_connect(call, box->instance, err);
+}
+
+int call_open_errand(struct call *call, struct instance *instance, struct error *err)
+{
+    *call = (struct call){ .party.core = instance->core, .kind = CALL_ERRAND };
+    return call_connect(call, instance, err);
+}
+
+void call_disconnect(struct call *call)
+{
+    scoped(instance_unref) struct instance *instance = MOVE(call->instance);
+    if (!instance)
+        return;
+    if (call->is_settled && call->states_owed == 0)
+        instance_keep_link(instance, MOVE(call->link));
+    link_close(MOVE(call->link));
+    if (call->kind != CALL_ERRAND) {
+        instance->last_used_us = clock_monotonic_us();
+        instance->users--;
+    }
+    *call = (struct call){ .party = call->party, .kind = call->kind };
+}
+
+void call_end(struct call *call)
+{
+    call_disconnect(call);
+    ledger_end_call(&call->party, EXCHANGE(call->kind, CALL_ERRAND));
+}
+
+/* ---- Talking ---- */
+
+/* A call that never has to wait must still notice, now and then, that it was cancelled. */
+static int check_cancel(struct call *call, struct error *err)
+{
+    if (call->is_deaf || !deadline_passed(call->next_check))
+        return 0;
+    call->next_check = deadline_in_ms(CANCEL_CHECK_MS);
+    return party_has_left(&call->party) ? fail_as_cancelled(err) : 0;
+}
+
+static int await_link(struct call *call, short events, struct deadline until, struct error *err)
+{
+    const struct party nobody = { .core = call->party.core };
+    for (;;) {
+        int64_t torn_down_us = call->instance->torn_down_us;
+        if (torn_down_us && clock_monotonic_us() - torn_down_us > LAST_WORDS_US)
+            return call_fail_as_cut(call, err);
+        if (deadline_passed(until))
+            return -ETIMEDOUT;
+
+        int result = party_wait(call->is_deaf ? &nobody : &call->party, link_fd(call->link), events,
+                                deadline_earlier(until, deadline_in_ms(WAKE_MS)));
+        if (result != -ETIMEDOUT)
+            return result < 0 ? fail_as_cancelled(err) : 0;
+    }
+}
+
+int call_flush(struct call *call, struct error *err)
+{
+    struct deadline until = guest_deadline(call->party.core, 0);
+    while (link_queued(call->link) > 0) {
+        TRY(check_cancel(call, err));
+        int result = link_flush(call->link, DEADLINE_NOW, NULL);
+        if (result == -ETIMEDOUT)
+            result = await_link(call, POLLOUT, until, err);
+        else if (result < 0)
+            return call_fail_as_cut(call, err);
+        if (result < 0)
+            return result == -ETIMEDOUT ? call_fail_as_silent(call, err) : result;
+    }
+    return 0;
+}
+
+int call_send(struct call *call, const struct message *message, struct error *err)
+{
+    call->is_settled = false;
+    TRY(link_queue(call->link, message, err));
+    return link_queued(call->link) < FLUSH_SIZE ? 0 : call_flush(call, err);
+}
+
+int call_send_data(struct call *call, struct slice bytes, struct error *err)
+{
+    for (; bytes.size > 0; bytes = slice_after(bytes, WIRE_MAX_DATA)) {
+        struct slice piece = { bytes.data, MIN(bytes.size, WIRE_MAX_DATA) };
+        TRY(call_send(call, MESSAGE(DATA, .data = piece), err));
+    }
+    return 0;
+}
+
+static int receive(struct call *call, struct deadline until, const struct message **out,
+                   struct error *err)
+{
+    TRY(check_cancel(call, err));
+    for (;;) {
+        struct error cause;
+        int result = link_receive(call->link, DEADLINE_NOW, out, &cause);
+        if (result == -ETIMEDOUT) {
+            TRY(await_link(call, POLLIN, until, err));
+        } else if (link_is_broken(call->link)) {
+            return result == -EPROTO ? call_fail_as_breach(call, err) : call_fail_as_cut(call, err);
+        } else if (result < 0) {
+            call->is_settled = true;
+            return error_fail(err, cause.code, "%s", cause.message);
+        } else {
+            return 0;
+        }
+    }
+}
+
+static int take_state(struct call *call, const struct message *state, struct error *err)
+{
+    struct instance *instance = call->instance;
+    if (state->type != MESSAGE_STATE)
+        return call_fail_as_breach(call, err);
+    if (--call->states_owed > 0 || !(instance->is_claimed || call->owes_claim))
+        return 0;
+
+    if (!text_equal(state->id, instance->record.id)) {
+        instance_retire(instance, FATE_LOST, "it restarted and lost its state");
+        return call_fail_as_cut(call, err);
+    }
+    if (EXCHANGE(call->owes_claim, false))
+        start_conclude(instance);
+    return 0;
+}
+
+int call_receive(struct call *call, struct deadline until, const struct message **out,
+                 struct error *err)
+{
+    TRY(call_flush(call, err));
+    for (;;) {
+        TRY(receive(call, until, out, err));
+        if (call->states_owed == 0)
+            return 0;
+        TRY(take_state(call, *out, err));
+    }
+}
+
+int call_demand(struct call *call, struct deadline until, const struct message **out,
+                struct error *err)
+{
+    int result = call_receive(call, until, out, err);
+    return result == -ETIMEDOUT ? call_fail_as_silent(call, err) : result;
+}
+
+static int expect_by(struct call *call, enum message_type type, struct deadline until,
+                     const struct message **out, struct error *err)
+{
+    const struct message *message = NULL;
+    TRY(call_demand(call, until, &message, err));
+    if (message->type != type)
+        return call_fail_as_breach(call, err);
+    if (out)
+        *out = message;
+    return 0;
+}
+
+int call_expect(struct call *call, enum message_type type, const struct message **out,
+                struct error *err)
+{
+    return expect_by(call, type, guest_deadline(call->party.core, 0), out, err);
+}
+
+int call_expect_data(struct call *call, int64_t *awaited, struct slice *out, struct error *err)
+{
+    const struct message *message = NULL;
+    TRY(call_expect(call, MESSAGE_DATA, &message, err));
+    if (message->data.size == 0 || (int64_t)message->data.size > *awaited)
+        return call_fail_as_breach(call, err);
+    *awaited -= (int64_t)message->data.size;
+    *out = message->data;
+    return 0;
+}
+
+int call_ask(struct call *call, const struct message *request, enum message_type answer,
+             const struct message **out, struct error *err)
+{
+    TRY(call_send(call, request, err));
+    TRY(expect_by(call, answer, guest_deadline(call->party.core, request->wait_ms), out, err));
+    call->is_settled = true;
+    return 0;
+}
+
+int call_once(struct sandbox *box, enum call_kind kind, const struct message *request,
+              struct error *err)
+{
+    scoped_call struct call call = { 0 };
+    TRY(call_open(&call, box, kind, err));
+    return call_ask(&call, request, MESSAGE_OK, NULL, err);
+}
+
+/* Of what a visitor might keep. */
+static size_t weight_of(const struct message *message)
+{
+    const char *texts[] = { message->text, message->path, message->target,
+                            message->cwd,  message->tag,  message->session };
+    size_t size = 0;
+    for (size_t i = 0; i < COUNT_OF(texts); i++)
+        size += slice_of(texts[i]).size;
+    return size;
+}
+
+int call_gather(struct call *call, enum message_type type, int64_t max_count,
+                int (*visit)(const struct message *, void *context, struct error *), void *context,
+                struct error *err)
+{
+    struct deadline until = guest_deadline(call->party.core, 0);
+    size_t size = 0;
+    for (int64_t count = 1;; count++) {
+        const struct message *message = NULL;
+        TRY(call_demand(call, until, &message, err));
+        if (message->type == MESSAGE_END)
+            break;
+        if (message->type != type)
+            return call_fail_as_breach(call, err);
+
+        size += weight_of(message);
+        if (count > max_count || size > MAX_GATHERED_SIZE)
+            return error_fail(err, ERROR_TOO_LARGE,
+                              "the list is over %lld entries or %zu MiB: ask for less at a time",
+                              (long long)max_count, MAX_GATHERED_SIZE >> 20);
+        TRY(visit(message, context, err));
+    }
+    call->is_settled = true;
+    return 0;
+}
