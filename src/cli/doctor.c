@@ -22,9 +22,10 @@ static void report(const char *verdict, const char *subject, const char *detail)
 static int run_probe(struct sandbox *box, const struct runtime *runtime, struct error *err)
 {
     scoped_result struct result result = { 0 };
-    struct execute_request execute = { .command = slice_of("true") }; /* PENDING probe */
+    struct execute_request execute = { .code = slice_of(runtime->probe) };
 
-    (void)runtime;
+    if (!runtime->probe)
+        execute = (struct execute_request){ .command = slice_of("true") };
     TRY(sandbox_execute(box, &execute, &result, err));
     if (result_is_success(&result))
         return 0;
