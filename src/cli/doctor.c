@@ -56,7 +56,7 @@ static void examine(struct examination *examination, const struct runtime *runti
     int64_t began_us = clock_monotonic_us();
     struct error err;
 
-    if (service_check_runtime(examination->service, runtime->name, &err) < 0) {
+    if (core_check_runtime(service_core(examination->service), runtime, &err) < 0) {
         report("missing", runtime->name, err.message);
         examination->failed += is_needed;
     } else if (try_runtime(examination, runtime, &err) < 0) {

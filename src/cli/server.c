@@ -25,17 +25,11 @@ const struct command_option listen_options[] = {
     { 0 },
 };
 
-static int check_runtime(void *service, const char *language, struct error *err)
-{
-    return service_check_runtime(service, language, err);
-}
-
 static int start_all_fronts(struct service *service, const struct api_settings *settings,
                             struct api **out, struct error *err)
 {
-    const struct rest_settings rest = { check_runtime, service };
     const struct front_use fronts[] = {
-        { &rest_front, &rest },
+        { &rest_front, NULL },
         { &mcp_front, &service_configuration(service)->mcp },
         { &e2b_front, &service_configuration(service)->e2b },
         { &e2b_sandbox_front, NULL },

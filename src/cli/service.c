@@ -256,21 +256,6 @@ int service_stop_signal(UNUSED const struct service *service)
     return stop_signal;
 }
 
-int service_check_runtime(const struct service *service, const char *language, struct error *err)
-{
-    const struct runtime *runtime;
-
-    TRY(runtimes_find(service->runtimes, language, &runtime, err));
-#if SANDBOXED_LOCAL
-    if (service->toolchains)
-        return toolchains_check(service->toolchains, runtime->name, err);
-#endif
-    if (!runtime->image)
-        return error_fail(err, ERROR_UNSUPPORTED_LANGUAGE, "%s has no image; set runtimes.%s.image",
-                          runtime->name, runtime->name);
-    return 0;
-}
-
 char *enforced_list(const struct enforced *enforced, bool wanted)
 {
     const struct {

@@ -41,9 +41,6 @@ int service_stop_fd(const struct service *service);
 const struct bell *service_stop_bell(const struct service *service);
 int service_stop_signal(const struct service *service);
 
-/* Fails, with what to install or set, for a language that sandboxes cannot have here. */
-int service_check_runtime(const struct service *service, const char *language, struct error *err);
-
 /* "memory, cpus, disk": the limits that are enforced, or those that are not. To be freed. */
 char *enforced_list(const struct enforced *enforced, bool wanted);
 

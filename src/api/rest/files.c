@@ -62,7 +62,7 @@ int rest_write_file(struct api_request *request, struct error *err)
     TRY(rest_find_sandbox(request, fields, &place, &box, err));
     if (place.mode)
         TRY(read_mode(place.mode, &mode, err));
-    TRY(upload_open(box, TRANSFER_FILE, place.path, &upload, err));
+    TRY(upload_open_with_mode(box, place.path, mode, &upload, err));
     TRY(receive(request, upload, err));
     TRY(upload_finish(upload, &entry, err));
     return api_respond_json(request, 200, body_of_success(body_of_entry(&entry)));

@@ -42,7 +42,7 @@ static int step_receive(struct port *port)
 static int step_input(struct port *port, struct error *err)
 {
     if (port->input_state == INPUT_ENDING) {
-        int result = -ENOTSUP; /* PENDING tunnel_end_input */
+        int result = tunnel_end_input(port->tunnel);
         if (result < 0)
             return tunnel_failed(result, err);
         port->input_state = INPUT_ENDED;

@@ -1,7 +1,6 @@
 #include "api/rest/rest.h"
 
 #include "api/rest/handlers.h"
-#include "base/alloc.h"
 #include "base/text.h"
 
 #include <inttypes.h>
@@ -50,19 +49,7 @@ static const struct route routes[] = {
 };
 /* clang-format on */
 
-static int rest_open(UNUSED struct core *core, const void *settings, void **out,
-                     UNUSED struct error *err)
-{
-    *out = xmemdup(settings, sizeof(struct rest_settings));
-    return 0;
-}
-
-const struct front rest_front = {
-    .name = "rest",
-    .routes = routes,
-    .open = rest_open,
-    .close = free,
-};
+const struct front rest_front = { .name = "rest", .routes = routes };
 
 static bool is_list(const struct field_group *groups, const char *name)
 {

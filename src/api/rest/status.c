@@ -1,7 +1,6 @@
 /* What the server says about itself, and the console's files. */
 #include "api/rest/bodies.h"
 #include "api/rest/handlers.h"
-#include "api/rest/rest.h"
 #include "base/alloc.h"
 #include "base/text.h"
 #include "core/core.h"
@@ -52,10 +51,10 @@ int rest_metrics(struct api_request *request, struct error *err)
     return 0;
 }
 
-static json_t *body_of_runtime(const struct rest_settings *settings, const struct runtime *runtime)
+static json_t *body_of_runtime(struct core *core, const struct runtime *runtime)
 {
     struct error lack;
-    bool available = settings->check_runtime(settings->context, runtime->name, &lack) >= 0;
+    bool available = core_check_runtime(core, runtime, &lack) >= 0;
 
     return json_pack("{so so sb sb so*}", "name", json_from_text(runtime->name), "aliases",
                      json_from_list(&runtime->aliases), "available", available, "sessions",
@@ -69,7 +68,7 @@ int rest_runtimes(struct api_request *request, UNUSED struct error *err)
     json_t *list = json_array();
 
     for (size_t i = 0; i < runtimes->count; i++)
-        json_array_append_new(list, body_of_runtime(request->front, &runtimes->items[i]));
+        json_array_append_new(list, body_of_runtime(request->core, &runtimes->items[i]));
     return api_respond_json(request, 200, body_of_success(json_pack("{so}", "runtimes", list)));
 }
 
