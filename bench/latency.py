@@ -44,7 +44,7 @@ def from_pool(
         pause()
 
     samples = interleave(ours, baseline, want, rounds, settle)
-    if client.metric("sandboxed_pool_hits_total") != WARM_UP_ROUNDS + rounds:
+    if client.metric("sandboxed_pool_requests_total", 'result="hit"') != WARM_UP_ROUNDS + rounds:
         raise RuntimeError("some calls were not served from the pool")
     return samples
 

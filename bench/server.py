@@ -71,13 +71,13 @@ class Client:
     def destroy(self, sandbox: str) -> None:
         self.post(b"/api/v1/sandbox/destroy", {"sandbox_id": sandbox})
 
-    def metric(self, name: str) -> float:
-        """The sum of all its series."""
+    def metric(self, name: str, label: str = "") -> float:
+        """The sum of its series that have the label."""
         text = self.request(b"GET", b"/metrics").decode()
-        return sum(map(float, re.findall(rf"^{name}(?:{{.*}})? (\S+)$", text, re.MULTILINE)))
+        return sum(map(float, re.findall(rf"^{name}{{.*{label}.*}} (\S+)$", text, re.MULTILINE)))
 
     def await_pool(self, size: int) -> None:
-        wait_until(lambda: self.metric("sandboxed_pool_ready") >= size, "the pool to fill")
+        wait_until(lambda: self.metric("sandboxed_pool_warm") >= size, "the pool to fill")
 
 
 @contextlib.contextmanager

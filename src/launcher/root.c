@@ -27,6 +27,7 @@ static const struct {
     mode_t mode;
 } writable[] = {
     { "/tmp/home", SANDBOX_HOME, 0755 },
+    { "/tmp/work", "/workspace", 0755 }, /* Where agent frameworks expect to work. */
     { "/tmp/var", "/var/tmp", 01777 },
     { "/tmp/shm", "/dev/shm", 01777 },
     { "/tmp/tmp", "/tmp", 01777 },
@@ -52,10 +53,11 @@ static const struct hierarchy *viewed(const struct cgroups *cgroups, const struc
     return NULL;
 }
 
+/* Whether it is a writable directory, or lies in one. */
 static bool is_covered(const char *path)
 {
     for (size_t i = 0; i < COUNT_OF(writable); i++)
-        if (text_starts_with(path, writable[i].path) && path[strlen(writable[i].path)] == '/')
+        if (text_starts_with(path, writable[i].path) && strchr("/", path[strlen(writable[i].path)]))
             return true;
     return false;
 }
