@@ -160,7 +160,7 @@ static int open_backend(struct service *service, enum service_kind kind, struct 
     if (choice == BACKEND_LOCAL)
         return open_local(service, err);
 
-    cluster->is_private = configuration->core.is_private;
+    cluster->is_private = kind != SERVICE_SHARED;
     cluster->max_age_seconds = (int64_t)configuration->core.ceilings.ttl_seconds;
     return kubernetes_open(cluster, &service->backend, err);
 }
@@ -184,7 +184,6 @@ int service_open(const struct arguments *arguments, enum service_kind kind, stru
     TRY(configuration_load(arguments, &service->configuration, err));
 
     struct configuration *configuration = service->configuration;
-    configuration->core.is_private = kind != SERVICE_SHARED;
     if (kind == SERVICE_ONE_SHOT || kind == SERVICE_TRIAL)
         configuration->core.pool_size = 0;
     if (kind == SERVICE_SHARED)
