@@ -19,16 +19,16 @@ static struct http_request *request_new(const struct http_application *applicati
     request->connection =
         MHD_get_connection_info(library, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
     request->small_body = BUFFER((size_t)SMALL_BODY_SIZE);
-    pthread_mutex_init(&request->upload.lock, NULL);
-    pthread_cond_init(&request->upload.turn, NULL);
+    pthread_mutex_init(&request->intake.lock, NULL);
+    pthread_cond_init(&request->intake.turn, NULL);
     direct_init(request);
     return request;
 }
 
 static void request_free(struct http_request *request)
 {
-    pthread_cond_destroy(&request->upload.turn);
-    pthread_mutex_destroy(&request->upload.lock);
+    pthread_cond_destroy(&request->intake.turn);
+    pthread_mutex_destroy(&request->intake.lock);
     strings_clear(&request->query);
     strings_clear(&request->headers);
     buffer_clear(&request->small_body);
@@ -54,7 +54,7 @@ static void release(struct http_request *request)
 {
     if (!request->application)
         return;
-    upload_finish(request);
+    intake_finish(request);
     MOVE(request->application)->release(request->state);
     await_client(request);
 }
@@ -112,11 +112,11 @@ static enum MHD_Result on_head(struct http_request *request)
 
 static enum MHD_Result stream_piece(struct http_request *request, struct slice piece)
 {
-    if (request->upload.handler == HANDLER_NOT_STARTED)
+    if (request->intake.handler == HANDLER_NOT_STARTED)
         protect(request);
-    request->upload.piece = piece;
-    upload_resume(request);
-    if (request->upload.handler == HANDLER_RETURNED)
+    request->intake.piece = piece;
+    intake_resume(request);
+    if (request->intake.handler == HANDLER_RETURNED)
         return answer_and_close(request);
     restart_library_timeout(request);
     return MHD_YES;
@@ -141,12 +141,12 @@ static enum MHD_Result on_piece(struct http_request *request, struct slice piece
 
 static enum MHD_Result on_end(struct http_request *request)
 {
-    request->upload.progress = BODY_COMPLETE;
-    if (request->upload.handler == HANDLER_WAITS) {
-        upload_resume(request);
+    request->intake.progress = BODY_COMPLETE;
+    if (request->intake.handler == HANDLER_WAITS) {
+        intake_resume(request);
     } else if (request->plan != HTTP_ANSWERED) {
         protect(request);
-        request->upload.piece = buffer_slice(&request->small_body);
+        request->intake.piece = buffer_slice(&request->small_body);
         request->application->handle(request->state);
     }
     return answer(request);

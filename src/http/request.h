@@ -3,7 +3,7 @@
  * libmicrohttpd pushes a request's body and pulls a response's, where a handler that blocks wants
  * the opposite of both. So a streamed response is written straight to the connection (direct.c),
  * and a handler that streams a large body in runs on a second thread, in turns with the
- * connection's own (upload.c). Any other request is served on one thread, by the library. */
+ * connection's own (intake.c). Any other request is served on one thread, by the library. */
 #pragma once
 
 #include "base/stream.h"
@@ -24,7 +24,7 @@ struct direct {
     bool in_use; /* Something was written, so the library must write nothing more. */
 };
 
-struct upload {
+struct intake {
     enum { BODY_ARRIVING, BODY_COMPLETE, BODY_BROKEN } progress;
     struct slice piece; /* What http_read gives next. */
 
@@ -50,7 +50,7 @@ struct http_request {
     int64_t body_size;
     size_t recent_bytes; /* Of the body, since the connection's time last started. */
     struct buffer small_body;
-    struct upload upload;
+    struct intake intake;
 
     int status;
     struct strings headers; /* Names and values, alternately. */
@@ -77,7 +77,7 @@ void direct_send_reply(struct http_request *request);
 void direct_linger(struct http_request *request);
 
 /* Lets the handler run until it wants more of the body, or returns. */
-void upload_resume(struct http_request *request);
+void intake_resume(struct http_request *request);
 
 /* Makes a waiting handler fail, and waits for it. */
-void upload_finish(struct http_request *request);
+void intake_finish(struct http_request *request);
