@@ -52,7 +52,7 @@ static void try_pod(struct slice text)
     scoped_pod struct pod pod = { 0 };
     if (json_parse(text, &object, NULL) < 0 || pod_parse(object, &pod) < 0)
         return;
-    REQUIRE(is_dns_label(pod.record.handle) && is_dns_label(pod.record.shape.namespace));
+    REQUIRE(is_object_name(pod.record.handle) && is_object_name(pod.record.shape.namespace));
     REQUIRE(utf8_is_valid(slice_of(pod.status.ending.reason)));
     json_decref(pod_encode_record(&pod.record));
 }

@@ -144,22 +144,36 @@ static json_t *container_security(bool root)
                      !root, "capabilities", capabilities);
 }
 
-static json_t *mounts(bool root)
+/* Only these images are known to have no /workspace of their own, which ours would hide. */
+static bool has_default_image(const struct shape *shape)
 {
-    static const struct {
-        const char *volume, *part, *path;
-        bool is_for_root;
-    } rows[] = {
-        { "guest", NULL, "/.sandboxed/bin", true }, { "state", NULL, "/.sandboxed/state", true },
-        { "files", "home", "/home/user", true },    { "files", "tmp", "/tmp", true },
-        { "files", "var-tmp", "/var/tmp", false },  { "guest", "passwd", "/etc/passwd", false },
-        { "guest", "group", "/etc/group", false },
-    };
+    scoped_free char *file = xformat("runtimes/%s.yaml", shape->language);
+    scoped(document_free) struct node *runtime = NULL;
+    document_parse(embedded_find(file), &runtime, NULL);
+    return text_equal(node_get_text(runtime, "image"), shape->image);
+}
+
+static void add_mount(json_t *list, const char *volume, const char *part, const char *path)
+{
+    json_array_append_new(
+        list, json_pack("{ss ss* ss}", "name", volume, "subPath", part, "mountPath", path));
+}
+
+static json_t *mounts(const struct shape *shape)
+{
     json_t *list = json_array();
-    for (size_t i = 0; i < COUNT_OF(rows); i++)
-        if (!root || rows[i].is_for_root)
-            json_array_append_new(list, json_pack("{ss ss* ss}", "name", rows[i].volume, "subPath",
-                                                  rows[i].part, "mountPath", rows[i].path));
+    add_mount(list, "guest", NULL, "/.sandboxed/bin");
+    add_mount(list, "state", NULL, "/.sandboxed/state");
+    add_mount(list, "files", "home", "/home/user");
+    add_mount(list, "files", "tmp", "/tmp");
+    if (shape->root)
+        return list;
+
+    add_mount(list, "files", "var-tmp", "/var/tmp");
+    add_mount(list, "guest", "passwd", "/etc/passwd");
+    add_mount(list, "guest", "group", "/etc/group");
+    if (has_default_image(shape))
+        add_mount(list, "files", "workspace", "/workspace");
     return list;
 }
 
@@ -200,7 +214,7 @@ static json_t *container(const struct blueprint *blueprint, const struct shape *
         "command", command,
         "resources", resources(blueprint->settings, shape),
         "securityContext", container_security(shape->root),
-        "volumeMounts", mounts(shape->root));
+        "volumeMounts", mounts(shape));
     // clang-format on
 }
 

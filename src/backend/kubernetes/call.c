@@ -126,7 +126,7 @@ int call_refused(const struct call *call, long status, struct slice body, struct
                        message);
 }
 
-bool is_dns_label(const char *text)
+bool is_object_name(const char *text)
 {
     size_t size = text ? strspn(text, "abcdefghijklmnopqrstuvwxyz0123456789-") : 0;
     return size > 0 && size <= 63 && !text[size] && text[0] != '-' && text[size - 1] != '-';

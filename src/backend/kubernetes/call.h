@@ -55,4 +55,5 @@ char *call_url(const struct call *call, const char *server);
  * or has changed, -ESTALE for a version that is too old, and -EPERM where RBAC said no. */
 int call_refused(const struct call *call, long status, struct slice body, struct error *err);
 
-bool is_dns_label(const char *text);
+/* A DNS label, which is safe in a URL and in a selector. */
+bool is_object_name(const char *text);

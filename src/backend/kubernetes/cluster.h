@@ -76,8 +76,8 @@ struct digest pod_secret(const struct cluster *cluster, const struct record *rec
 int dial_guest(struct cluster *cluster, const struct record *record, bool by_address,
                struct deadline until, struct stream **out, struct error *err);
 
-/* Whether the guest answers at the first attempt. */
-bool guest_answers(struct cluster *cluster, const struct record *record, struct deadline until);
+/* Whether its pod is said to be running, and yet it does not answer. */
+bool guest_is_silent(struct cluster *cluster, const struct record *record, struct deadline until);
 
 /* network.c */
 

@@ -128,11 +128,13 @@ int dial_guest(struct cluster *cluster, const struct record *record, bool by_add
     }
 }
 
-bool guest_answers(struct cluster *cluster, const struct record *record, struct deadline until)
+bool guest_is_silent(struct cluster *cluster, const struct record *record, struct deadline until)
 {
     struct pod_status status;
+    if (await_pod(cluster, record, DEADLINE_NOW, &status, NULL) < 0)
+        return false;
     scoped(stream_close) struct stream *stream = NULL;
-    return await_pod(cluster, record, DEADLINE_NOW, &status, NULL) == 0 &&
-           dial_once(cluster, record, cluster->dials_addresses ? status.address : NULL, until,
-                     &stream, NULL) == 0;
+    int result = dial_once(cluster, record, cluster->dials_addresses ? status.address : NULL, until,
+                           &stream, NULL);
+    return result < 0 && result != -EPERM;
 }

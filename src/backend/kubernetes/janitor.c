@@ -164,7 +164,7 @@ static int sweep_guest(const json_t *map, void *context, struct error *err)
     const char *name = json_text_at(map, "metadata.name");
     const char *created_at = json_text_at(map, "metadata.creationTimestamp");
     int64_t created_at_ms, grace_ms = UNUSED_GUEST_SWEEPS * 1000 * cluster->settings->sweep_seconds;
-    if (!namespace || !is_dns_label(name) || text_equal(name, cluster->blueprint.guest_map) ||
+    if (!namespace || !is_object_name(name) || text_equal(name, cluster->blueprint.guest_map) ||
         !created_at || timestamp_parse(created_at, &created_at_ms) < 0 ||
         clock_wall_ms() < created_at_ms + grace_ms)
         return 0;

@@ -57,12 +57,12 @@ static int apply_settings(struct cluster *cluster, struct error *err)
             strings_add(&cluster->namespaces, settings->namespaces.items[i]);
     for (size_t i = 0; i < cluster->namespaces.count; i++) {
         const char *name = cluster->namespaces.items[i];
-        if (!is_dns_label(name) && !(i > 0 && text_equal(name, ALL_NAMESPACES)))
+        if (!is_object_name(name) && !(i > 0 && text_equal(name, ALL_NAMESPACES)))
             return error_fail(err, ERROR_INVALID_REQUEST, "\"%s\" is not a namespace's name", name);
     }
 
     char token[11];
-    if (!is_dns_label(settings->instance))
+    if (!is_object_name(settings->instance))
         return error_fail(err, ERROR_INVALID_REQUEST,
                           "kubernetes.instance must be up to 63 "
                           "lower-case letters, digits and hyphens");

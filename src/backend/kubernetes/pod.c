@@ -81,8 +81,8 @@ static int parse_record(const json_t *object, struct record *out)
     const char *name = json_text_at(object, "metadata.name");
     const char *namespace = json_text_at(object, "metadata.namespace");
     const char *id = text_or_empty(stored, "id");
-    if (integer_at(stored, "version") != RECORD_VERSION || !is_dns_label(name) ||
-        !is_dns_label(namespace) || (*id && !is_dns_label(id)))
+    if (integer_at(stored, "version") != RECORD_VERSION || !is_object_name(name) ||
+        !is_object_name(namespace) || (*id && !is_object_name(id)))
         return -EINVAL;
 
     *out = (struct record){

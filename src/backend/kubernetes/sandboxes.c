@@ -14,7 +14,7 @@
 static int admit(struct cluster *cluster, const struct shape *shape, struct error *err)
 {
     const struct strings *allowed = &cluster->namespaces;
-    if (!is_dns_label(shape->namespace))
+    if (!is_object_name(shape->namespace))
         return error_fail(err, ERROR_INVALID_REQUEST,
                           "namespace must be up to 63 lower-case letters, digits and hyphens");
     if (!strings_contain(allowed, shape->namespace) && !strings_contain(allowed, ALL_NAMESPACES)) {
@@ -199,7 +199,7 @@ int sandboxes_find(struct backend *backend, const char *id, struct record *out, 
 {
     struct cluster *cluster = CLUSTER_OF(backend);
     int result = find_cached(cluster, id, out);
-    if (result == -EAGAIN && backend->is_shared && is_dns_label(id)) {
+    if (result == -EAGAIN && backend->is_shared && is_object_name(id)) {
         TRY(store_read_id(cluster->store, id, err));
         result = find_cached(cluster, id, out);
     }
@@ -272,11 +272,11 @@ struct ending sandboxes_explain(struct backend *backend, const struct record *re
     struct deadline until = deadline_in_ms(EXPLAIN_TIMEOUT_MS);
     struct ending ending = await_ending(cluster->store, record->handle, deadline_in_ms(50));
     while (!ending.cause && !deadline_passed(until) && !client_is_stopped(cluster->client)) {
-        bool is_alive = guest_answers(cluster, record, deadline_in_ms(2 * EXPLAIN_STEP_MS));
+        bool is_silent = guest_is_silent(cluster, record, deadline_in_ms(2 * EXPLAIN_STEP_MS));
         store_read_pod(cluster->store, record, NULL);
         ending = await_ending(cluster->store, record->handle,
-                              is_alive ? DEADLINE_NOW : deadline_in_ms(EXPLAIN_STEP_MS));
-        if (is_alive)
+                              is_silent ? deadline_in_ms(EXPLAIN_STEP_MS) : DEADLINE_NOW);
+        if (!is_silent)
             break;
     }
     return ending;
