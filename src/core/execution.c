@@ -406,15 +406,15 @@ int execution_start_once(const struct caller *caller, const struct create_reques
                          const struct execute_request *request, enum output_mode mode,
                          struct execution **out, struct error *err)
 {
-    scoped_blueprint struct blueprint blueprint = { 0 };
+    scoped_spec struct spec spec = { 0 };
     scoped_order struct order order = { 0 };
-    TRY(blueprint_draw(caller, create, &blueprint, err));
-    TRY(order_call(caller->core, blueprint.record.shape.language, request, &order, err));
+    TRY(spec_check(caller, create, &spec, err));
+    TRY(order_call(caller->core, spec.record.shape.language, request, &order, err));
 
     scoped(execution_close) struct execution *execution = NEW(struct execution);
     struct party party = party_of(caller);
     TRY(call_admit(&execution->call, &party, CALL_WORK, err));
-    TRY(start_for_call(caller, &blueprint, &execution->call, err));
+    TRY(start_for_call(caller, &spec, &execution->call, err));
     execution->is_one_shot = true;
     TRY(place(execution, &order, mode, err));
     *out = MOVE(execution);

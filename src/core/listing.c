@@ -81,7 +81,7 @@ static int parse_cursor(const char *cursor, struct record *out, struct error *er
 {
     scoped_free char *time = xmemdup(cursor, strcspn(cursor, "."));
     const char *id = strchr(cursor, '.');
-    if (!id || text_to_integer(time, &out->created_at_ms) < 0 || !is_dns_label(slice_of(id + 1)))
+    if (!id || text_to_integer(time, &out->created_at_ms) < 0 || !is_host_label(slice_of(id + 1)))
         return error_fail(err, ERROR_INVALID_REQUEST,
                           "cursor must be the next_cursor of an earlier page");
     text_copy(out->id, sizeof out->id, id + 1);

@@ -42,10 +42,10 @@ int sandbox_create(const struct caller *caller, const struct create_request *req
                    struct sandbox **out, struct error *err)
 {
     struct backend *backend = caller->core->backend;
-    scoped_blueprint struct blueprint blueprint = { 0 };
+    scoped_spec struct spec spec = { 0 };
     scoped(sandbox_release) struct sandbox *box = hold_new(caller);
-    TRY(blueprint_draw(caller, request, &blueprint, err));
-    TRY(start_sandbox(caller, &blueprint, &box->instance, err));
+    TRY(spec_check(caller, request, &spec, err));
+    TRY(start_sandbox(caller, &spec, &box->instance, err));
 
     /* What is enforced is known only now. The sandbox is made whether or not this works. */
     if (backend->ops->find(backend, box->instance->record.id, &box->record, NULL) < 0)

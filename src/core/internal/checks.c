@@ -146,7 +146,7 @@ static bool is_word(struct slice text, const char *alphabet, const char *inner)
     return text.size > 0 && text.size <= 63;
 }
 
-bool is_dns_label(struct slice text)
+bool is_host_label(struct slice text)
 {
     return is_word(text, LOWER_CASE_AND_DIGITS, "-");
 }
@@ -156,7 +156,7 @@ static bool is_domain(struct slice text)
     if (text.size == 0 || text.size > 253 || text.data[text.size - 1] == '.')
         return false;
     while (text.size > 0) {
-        if (!is_dns_label(slice_cut(&text, '.')))
+        if (!is_host_label(slice_cut(&text, '.')))
             return false;
     }
     return true;

@@ -33,4 +33,4 @@ int check_env(const struct pairs *env, struct strings *out, struct error *err);
 int check_labels(const struct pairs *labels, struct strings *out, struct error *err);
 int check_notes(const struct pairs *notes, struct strings *out, struct error *err);
 
-bool is_dns_label(struct slice text);
+bool is_host_label(struct slice text);

@@ -9,7 +9,6 @@
 #include "support/log.h"
 #include "support/metrics.h"
 
-#include <stdio.h>
 #include <string.h>
 
 /* Past this, requests tear down their own sandboxes, and so cannot outrun the backend. */
@@ -190,30 +189,30 @@ bool is_overdue(const struct record *record, const struct instance *instance)
     return has_outlived(record) || has_idled(record, instance);
 }
 
-static void retire_as_expired(struct instance *instance, const struct record *record, bool was_idle)
+static void retire_as_expired(struct instance *instance, const struct record *record)
 {
-    char reason[128];
-    if (was_idle)
-        snprintf(reason, sizeof reason, "it expired, after it was idle for %.15g s",
-                 (double)record->idle_timeout_ms / 1000);
-    else
-        snprintf(reason, sizeof reason, "it expired, at the end of its lifetime (ttl_seconds)");
+    scoped_free char *reason = has_outlived(record)
+                                   ? xstrdup("it expired at the end of its lifetime (ttl_seconds)")
+                                   : xformat("it expired after it was idle for %.15g s",
+                                             (double)record->idle_timeout_ms / 1000);
     instance_retire(instance, FATE_EXPIRED, reason);
 }
 
 void instance_retire_as(struct instance *instance, const struct ending *ending)
 {
-    if (ending->cause == ENDING_OUT_OF_MEMORY) {
-        scoped_free char *reason = xformat("it was killed at its memory limit of %lld MiB",
-                                           (long long)instance->record.shape.limits.memory_mb);
+    struct backend *backend = instance->core->backend;
+    const char *reason = *ending->reason ? ending->reason : "it was removed";
+    scoped_record struct record last = { 0 };
+
+    if (ending->cause == ENDING_OUT_OF_MEMORY)
         instance_retire(instance, FATE_OUT_OF_MEMORY, reason);
-    } else if (ending->cause == ENDING_EXPIRED) {
-        scoped_free char *reason =
-            xformat("it expired%s%s", *ending->reason ? ": " : "", ending->reason);
+    else if (ending->cause != ENDING_EXPIRED)
+        instance_retire(instance, FATE_LOST, reason);
+    else if (backend->needs_lease ||
+             backend->ops->find(backend, instance->record.id, &last, NULL) < 0)
         instance_retire(instance, FATE_EXPIRED, reason);
-    } else {
-        instance_retire(instance, FATE_LOST, *ending->reason ? ending->reason : "it was removed");
-    }
+    else
+        retire_as_expired(instance, &last);
 }
 
 void instance_review(struct instance *instance, const struct record *record)
@@ -221,7 +220,7 @@ void instance_review(struct instance *instance, const struct record *record)
     struct backend *backend = instance->core->backend;
     if (record && record->status != SANDBOX_ENDED) {
         if (is_overdue(record, instance))
-            retire_as_expired(instance, record, !has_outlived(record));
+            retire_as_expired(instance, record);
     } else if (instance_check_alive(instance, NULL) == 0) {
         struct ending ending = backend->ops->explain(backend, &instance->record);
         instance_retire_as(instance, &ending);

@@ -9,7 +9,7 @@
 #include <string.h>
 
 #define DEFAULT_COMPILE_SECONDS 60
-#define INTERRUPT_GRACE_MS 2000
+#define INTERRUPT_GRACE_MS 5000
 #define MIN_QUEUE_MS 300000 /* A cell waits for its turn this long, or as long as it may run. */
 #define MAX_TERMINAL_SIDE 4096
 
@@ -219,7 +219,7 @@ int order_send(const struct order *order, struct call *call, struct error *err)
     return call_flush(call, err);
 }
 
-void order_clear(struct order *order)
+void order_release(struct order *order)
 {
     plan_clear(&order->plan);
     strings_clear(&order->env);

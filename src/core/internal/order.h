@@ -21,7 +21,7 @@ struct order {
     struct slice input;
 };
 
-#define scoped_order scoped_value(order_clear)
+#define scoped_order scoped_value(order_release)
 
 /* `language` is the sandbox's. */
 int order_call(struct core *core, const char *language, const struct execute_request *request,
@@ -30,7 +30,7 @@ int order_process(struct core *core, const char *language, const struct process_
                   struct order *out, struct error *err);
 
 int order_send(const struct order *order, struct call *call, struct error *err);
-void order_clear(struct order *order);
+void order_release(struct order *order);
 
 int check_output_cap(const struct core *core, struct amount bytes, int64_t *out, struct error *err);
 int check_terminal_size(struct amount cols, struct amount rows, struct message *out,

@@ -3,9 +3,9 @@
 #include "base/alloc.h"
 #include "base/io.h"
 #include "base/text.h"
-#include "core/internal/blueprint.h"
 #include "core/internal/crew.h"
 #include "core/internal/instance.h"
+#include "core/internal/spec.h"
 #include "core/internal/warm.h"
 #include "support/crypto.h"
 #include "support/log.h"
@@ -305,8 +305,7 @@ static void discard(struct backend *backend, struct item *items)
 {
     while (items) {
         struct item *item = EXCHANGE(items, items->next);
-        if (item->is_unwanted)
-            backend_counted("destroy", backend->ops->destroy(backend, &item->record, NULL));
+        backend_counted("destroy", backend->ops->destroy(backend, &item->record, NULL));
         item_free(item);
     }
 }

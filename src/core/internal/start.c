@@ -21,12 +21,12 @@ struct claim {
     struct pairs files; /* With their text owned. */
 };
 
-static struct claim *claim_new(const struct blueprint *blueprint)
+static struct claim *claim_new(const struct spec *spec)
 {
     struct claim *claim = NEW(struct claim);
-    claim->env = strings_copy(&blueprint->env);
-    for (size_t i = 0; i < blueprint->files->count; i++) {
-        const struct pair *file = &blueprint->files->items[i];
+    claim->env = strings_copy(&spec->env);
+    for (size_t i = 0; i < spec->files->count; i++) {
+        const struct pair *file = &spec->files->items[i];
         struct slice contents = { xmemdup(file->value.data, file->value.size), file->value.size };
         pairs_add(&claim->files, xstrdup(file->key), contents);
     }
@@ -203,7 +203,7 @@ int start_await(struct instance *instance, const struct party *party, struct dea
 /* One try at making a sandbox. */
 struct attempt {
     const struct caller *caller;
-    const struct blueprint *blueprint;
+    const struct spec *spec;
     struct call *call; /* NULL unless the sandbox is for that call alone. */
     bool is_warm;
     struct instance *instance;
@@ -236,11 +236,10 @@ static void audit(const struct record *record, bool is_warm)
 static int bring_about(struct attempt *attempt)
 {
     struct core *core = attempt->caller->core;
-    const struct blueprint *blueprint = attempt->blueprint;
-    scoped_record struct record record = blueprint_issue(blueprint);
+    const struct spec *spec = attempt->spec;
+    scoped_record struct record record = spec_issue(spec);
     scoped(instance_unref) struct instance *instance = instance_new(core, &record);
-    TRY(registry_admit(instance, caller_tenant(attempt->caller), blueprint->unique_name,
-                       &attempt->err));
+    TRY(registry_admit(instance, caller_tenant(attempt->caller), spec->unique_name, &attempt->err));
 
     int result = store(attempt, &record);
     if (result < 0) {
@@ -250,7 +249,7 @@ static int bring_about(struct attempt *attempt)
     struct link *link = attempt->is_warm ? pool_take_link(core->pool, record.handle) : NULL;
     if (link)
         instance_keep_link(instance, link);
-    instance->claim = claim_new(blueprint);
+    instance->claim = claim_new(spec);
     registry_commit(instance, &record);
     audit(&record, attempt->is_warm);
     attempt->instance = MOVE(instance);
@@ -263,7 +262,7 @@ static int connect_call(struct attempt *attempt)
     struct call *call = attempt->call;
     struct error *err = &attempt->err;
 
-    int result = await_backend(instance, &call->party, attempt->blueprint->wait_until, err);
+    int result = await_backend(instance, &call->party, attempt->spec->wait_until, err);
     if (result == -ETIMEDOUT)
         return error_fail(err, ERROR_BACKEND_UNAVAILABLE,
                           "the sandbox was still starting after wait_seconds: raise that, or try "
@@ -286,8 +285,7 @@ static int make_usable(struct attempt *attempt)
         return connect_call(attempt);
 
     struct party party = party_of(attempt->caller);
-    int result =
-        start_await(attempt->instance, &party, attempt->blueprint->wait_until, &attempt->err);
+    int result = start_await(attempt->instance, &party, attempt->spec->wait_until, &attempt->err);
     attempt->instance->is_unattended = result == -ETIMEDOUT;
     return result == -ETIMEDOUT ? 0 : result;
 }
@@ -311,14 +309,14 @@ static bool deserves_cold_try(const struct attempt *attempt)
            (code == ERROR_SANDBOX_NOT_FOUND || code == ERROR_BACKEND_UNAVAILABLE);
 }
 
-static int start(const struct caller *caller, const struct blueprint *blueprint, struct call *call,
+static int start(const struct caller *caller, const struct spec *spec, struct call *call,
                  struct instance **out, struct error *err)
 {
     struct core *core = caller->core;
-    const struct shape *shape = &blueprint->record.shape;
+    const struct shape *shape = &spec->record.shape;
     int64_t began_us = clock_monotonic_us();
-    bool wants_warm = core->settings.pool_size > 0 && blueprint->is_poolable;
-    struct attempt attempt = { caller, blueprint, call, .is_warm = wants_warm };
+    bool wants_warm = core->settings.pool_size > 0 && spec->is_poolable;
+    struct attempt attempt = { caller, spec, call, .is_warm = wants_warm };
 
     int result = try_once(&attempt);
     if (result < 0 && deserves_cold_try(&attempt)) {
@@ -340,16 +338,16 @@ static int start(const struct caller *caller, const struct blueprint *blueprint,
     return 0;
 }
 
-int start_sandbox(const struct caller *caller, const struct blueprint *blueprint,
-                  struct instance **out, struct error *err)
+int start_sandbox(const struct caller *caller, const struct spec *spec, struct instance **out,
+                  struct error *err)
 {
     TRY(ledger_check_open(caller->core->ledger, err));
-    return start(caller, blueprint, NULL, out, err);
+    return start(caller, spec, NULL, out, err);
 }
 
-int start_for_call(const struct caller *caller, const struct blueprint *blueprint,
-                   struct call *call, struct error *err)
+int start_for_call(const struct caller *caller, const struct spec *spec, struct call *call,
+                   struct error *err)
 {
     scoped(instance_unref) struct instance *instance = NULL;
-    return start(caller, blueprint, call, &instance, err);
+    return start(caller, spec, call, &instance, err);
 }

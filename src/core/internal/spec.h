@@ -5,8 +5,8 @@
 #include "core/runtime.h"
 #include "core/sandbox.h"
 
-struct blueprint {
-    struct record record; /* Without an id or times: see blueprint_issue. */
+struct spec {
+    struct record record; /* Without an id or times: see spec_issue. */
     int64_t ttl_ms;
     struct strings env;
     const struct pairs *files;
@@ -15,15 +15,15 @@ struct blueprint {
     struct deadline wait_until;
 };
 
-#define scoped_blueprint scoped_value(blueprint_clear)
+#define scoped_spec scoped_value(spec_clear)
 
 /* It borrows from the request. */
-int blueprint_draw(const struct caller *caller, const struct create_request *request,
-                   struct blueprint *out, struct error *err);
-void blueprint_clear(struct blueprint *blueprint);
+int spec_check(const struct caller *caller, const struct create_request *request, struct spec *out,
+               struct error *err);
+void spec_clear(struct spec *spec);
 
 /* The record of a new sandbox, born now. */
-struct record blueprint_issue(const struct blueprint *blueprint);
+struct record spec_issue(const struct spec *spec);
 
 /* What a request that names only the language gets. */
 struct shape default_shape(const struct core *core, const struct runtime *runtime);

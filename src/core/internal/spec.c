@@ -1,4 +1,4 @@
-#include "core/internal/blueprint.h"
+#include "core/internal/spec.h"
 
 #include "base/alloc.h"
 #include "base/text.h"
@@ -20,7 +20,7 @@ char *slug_of(const char *name, char out[SANDBOX_ID_SIZE])
     bool needs_hyphen = false;
     for (; *name && length + needs_hyphen < MAX_SLUG_LENGTH; name++) {
         char c = (char)(*name >= 'A' && *name <= 'Z' ? *name - 'A' + 'a' : *name);
-        if (!is_dns_label((struct slice){ &c, 1 })) {
+        if (!is_host_label((struct slice){ &c, 1 })) {
             needs_hyphen = length > 0;
             continue;
         }
@@ -37,17 +37,17 @@ char *slug_of(const char *name, char out[SANDBOX_ID_SIZE])
 bool looks_like_id(const char *text)
 {
     const char *hyphen = strrchr(text, '-');
-    return hyphen && strlen(hyphen + 1) == ID_RANDOM_LENGTH && is_dns_label(slice_of(text));
+    return hyphen && strlen(hyphen + 1) == ID_RANDOM_LENGTH && is_host_label(slice_of(text));
 }
 
-struct record blueprint_issue(const struct blueprint *blueprint)
+struct record spec_issue(const struct spec *spec)
 {
-    struct record record = record_copy(&blueprint->record);
+    struct record record = record_copy(&spec->record);
     size_t length = strlen(slug_of(record.name ? record.name : record.shape.language, record.id));
     record.id[length] = '-';
     random_token(record.id + length + 1, ID_RANDOM_LENGTH);
     record.created_at_ms = clock_wall_ms();
-    record.expires_at_ms = record.created_at_ms + blueprint->ttl_ms;
+    record.expires_at_ms = record.created_at_ms + spec->ttl_ms;
     return record;
 }
 
@@ -141,7 +141,7 @@ static int choose_namespace(const struct tenant *tenant, const char *wanted, str
     if (!wanted)
         return 0;
 
-    if (!is_dns_label(slice_of(wanted)))
+    if (!is_host_label(slice_of(wanted)))
         return error_fail(err, ERROR_INVALID_REQUEST,
                           "namespace must be up to 63 lower-case letters, digits and \"-\", with "
                           "no \"-\" at either end");
@@ -218,7 +218,7 @@ int check_idle_timeout(const struct core *core, struct amount seconds, int64_t *
 }
 
 static int choose_times(const struct core *core, const struct create_request *request,
-                        struct blueprint *out, struct error *err)
+                        struct spec *out, struct error *err)
 {
     const struct core_settings *settings = &core->settings;
     struct range lifetimes = { settings->defaults.ttl_seconds, MIN_SECONDS,
@@ -234,7 +234,7 @@ static int choose_times(const struct core *core, const struct create_request *re
 }
 
 static int choose_shape(const struct caller *caller, const struct create_request *request,
-                        struct blueprint *out, struct error *err)
+                        struct spec *out, struct error *err)
 {
     struct core *core = caller->core;
     const struct tenant *tenant = caller_tenant(caller);
@@ -260,8 +260,8 @@ static int choose_shape(const struct caller *caller, const struct create_request
     return 0;
 }
 
-int blueprint_draw(const struct caller *caller, const struct create_request *request,
-                   struct blueprint *out, struct error *err)
+int spec_check(const struct caller *caller, const struct create_request *request, struct spec *out,
+               struct error *err)
 {
     const struct tenant *tenant = caller_tenant(caller);
     struct record *record = &out->record;
@@ -283,8 +283,8 @@ int blueprint_draw(const struct caller *caller, const struct create_request *req
     return check_files(&request->files, err);
 }
 
-void blueprint_clear(struct blueprint *blueprint)
+void spec_clear(struct spec *spec)
 {
-    record_clear(&blueprint->record);
-    strings_clear(&blueprint->env);
+    record_clear(&spec->record);
+    strings_clear(&spec->env);
 }
