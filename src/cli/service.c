@@ -9,6 +9,7 @@
 #include "backend/local/toolchain.h"
 #endif
 
+#include <math.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <strings.h>
@@ -162,6 +163,7 @@ static int open_backend(struct service *service, enum service_kind kind, struct 
 
     cluster->is_private = kind != SERVICE_SHARED;
     cluster->max_age_seconds = (int64_t)configuration->core.ceilings.ttl_seconds;
+    cluster->start_timeout_seconds = (int64_t)ceil(configuration->core.start_timeout_seconds);
     return kubernetes_open(cluster, &service->backend, err);
 }
 
