@@ -13,8 +13,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* Files count as memory. With less than this left beside them, even `rm` would be killed. */
-#define MEMORY_HEADROOM_MB 32
 #define INODES_PER_SPARE_MB 400 /* Each pins about 1.2 kB in the kernel. */
 #define INODES_PER_DISK_MB 256
 #define LEAST_INODES 1024
@@ -205,7 +203,7 @@ static int show_cores(int cores, struct error *err)
 
 static int mount_writable(const struct request *request, struct error *err)
 {
-    int64_t size_mb = MAX(MIN(request->disk_mb, request->memory_mb - MEMORY_HEADROOM_MB), 1);
+    int64_t size_mb = request->disk_mb;
     int64_t inodes =
         MIN(size_mb * INODES_PER_DISK_MB, (request->memory_mb - size_mb) * INODES_PER_SPARE_MB);
     char options[96];

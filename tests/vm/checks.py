@@ -41,9 +41,11 @@ def subgroups(cgroup):
 
 
 def start(prefix):
-    environment = {"SANDBOXED_POOL_SIZE": 0, "HOME": "/nonexistent", "PATH": "/usr/bin"}
+    environment = {"HOME": "/nonexistent", "PATH": "/usr/bin"}
     environment["XDG_RUNTIME_DIR"] = RUNTIME_DIRECTORY
-    return Server(BINARY, Path(tempfile.mkdtemp()), env=environment, prefix=prefix)
+    directory = Path(tempfile.mkdtemp())
+    directory.chmod(0o755)
+    return Server(BINARY, directory, env=environment, prefix=prefix)
 
 
 def create(server):

@@ -48,7 +48,7 @@ static char *advise(const struct host_facts *host, int errnum)
                        "sudo sysctl user.max_user_namespaces=65536");
     if (errnum == ENOSPC)
         return xstrdup("A limit on namespaces or cgroups is reached. See: sysctl user");
-    if (errnum != EPERM && errnum != EACCES && errnum != ENOSYS && errnum != EROFS)
+    if (errnum != EPERM && errnum != EACCES && errnum != ENOSYS)
         return NULL;
 
     if (!host->is_root && host->clone_disabled)

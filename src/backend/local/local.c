@@ -22,6 +22,9 @@
 #define EXPLAIN_PATIENCE_MS 5000
 #define REMEMBER_ENDED_MS 600000
 
+/* Files count as memory. With less than this left beside them, even `rm` would be killed. */
+#define MEMORY_HEADROOM_MB 32
+
 #define FIELD(name) offsetof(struct local_settings, name)
 
 /* Nothing is assigned in the range that first_uid begins, and it stays below 2^31 with any pid. */
@@ -388,6 +391,11 @@ static int local_check_language(struct backend *backend, const char *language, s
     return toolchains_check(local_of(backend)->toolchains, language, err);
 }
 
+static void local_fit_limits(UNUSED struct backend *backend, struct limits *limits)
+{
+    limits->disk_mb = MAX(MIN(limits->disk_mb, limits->memory_mb - MEMORY_HEADROOM_MB), 1);
+}
+
 static void local_close(struct backend *backend)
 {
     struct local *local = local_of(backend);
@@ -418,6 +426,7 @@ static const struct backend_ops local_ops = {
     .destroy = local_destroy,
     .check = local_check,
     .check_language = local_check_language,
+    .fit_limits = local_fit_limits,
     .close = local_close,
 };
 

@@ -1,0 +1,97 @@
+"""What a server and its sandboxes look like from the host."""
+
+import contextlib
+import os
+import re
+from pathlib import Path
+
+from harness import wait_until
+
+CGROUPS = Path("/sys/fs/cgroup")
+ORDINARY_UID = 64242
+
+
+def as_user(uid=ORDINARY_UID):
+    return ["setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups"]
+
+
+def children(pid):
+    found = []
+    for task in Path(f"/proc/{pid}/task").glob("*"):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            found += map(int, (task / "children").read_text().split())
+    return found
+
+
+def descendants(pid):
+    return [each for child in children(pid) for each in (child, *descendants(child))]
+
+
+def started_at(pid):
+    """Tells a process from a later one with its pid. None once it is dead, reaped or not."""
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+        return None if fields[0] in "ZX" else fields[19]
+    return None
+
+
+def janitor(server):
+    [pid] = children(server.pid)
+    return pid
+
+
+def launcher(server):
+    [pid] = children(janitor(server))
+    return pid
+
+
+def guests(server):
+    return children(launcher(server))
+
+
+def cgroups_of(pid):
+    """The directories of a sandbox's cgroup, one for each hierarchy."""
+    lines = Path(f"/proc/{pid}/cgroup").read_text()
+    found = re.findall(r"^\d+:(.*):/(.*sandboxed-\w+/\d+)$", lines, re.MULTILINE)
+    return [CGROUPS / hierarchy / path for hierarchy, path in found]
+
+
+def host_uid(pid):
+    return int(re.search(r"^Uid:\s+(\d+)", Path(f"/proc/{pid}/status").read_text(), re.M)[1])
+
+
+def new_guest(server, create):
+    """Calls create(), and returns its result with the pid of the guest that it made."""
+    before = set(guests(server))
+    made = create()
+    [pid] = set(guests(server)) - before
+    return made, pid
+
+
+class Footprint:
+    """All that some processes and their descendants hold now. Mounts go with the processes, since
+    they exist only in their namespaces."""
+
+    def __init__(self, *pids):
+        family = [each for pid in pids for each in (pid, *descendants(pid))]
+        self.processes = {pid: born for pid in family if (born := started_at(pid))}
+        self.cgroups = set()
+        for pid in self.processes:
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                self.cgroups.update(cgroups_of(pid))
+
+    @classmethod
+    def of_server(cls, server):
+        footprint = cls(janitor(server))
+        footprint.cgroups |= {path.parent for path in footprint.cgroups}
+        return footprint
+
+    def processes_left(self):
+        return [pid for pid, born in self.processes.items() if started_at(pid) == born]
+
+    def cgroups_left(self):
+        return [path for path in self.cgroups if os.path.isdir(path)]
+
+    def await_gone(self):
+        wait_until(lambda: not self.processes_left(), "the processes to end")
+        wait_until(lambda: not self.cgroups_left(), f"{self.cgroups} to go")

@@ -1,0 +1,65 @@
+"""Where code cannot be isolated, or a mount is wrong, nothing runs and the error says why."""
+
+import subprocess
+
+import pytest
+
+from harness import server_environment
+
+
+def refusal(binary, prefix=(), **settings):
+    done = subprocess.run(
+        [*prefix, binary, "run", "-l", "bash", "-c", "echo ran"],
+        env=server_environment(**settings),
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, done.stdout) == (125, ""), done
+    return done.stderr
+
+
+def test_a_container_without_privilege(binary, needs_root):
+    message = refusal(binary, ["setpriv", "--bounding-set=-sys_admin"], container="docker")
+
+    assert "create namespaces: Operation not permitted" in message and "--privileged" in message
+
+
+def test_user_namespaces_switched_off(binary, needs_root):
+    # The limit belongs to a user namespace, so this one's does not touch the host's.
+    script = 'echo 0 > /proc/sys/user/max_user_namespaces && exec "$@"'
+    prefix = [
+        "unshare",
+        "--map-user=1000",
+        "--map-group=1000",
+        "--keep-caps",
+        "sh",
+        "-c",
+        script,
+        "-",
+    ]
+
+    assert "sysctl user.max_user_namespaces=" in refusal(binary, prefix)
+
+
+def test_root_of_a_namespace_with_no_uids_to_spare(binary, needs_root):
+    assert "local.first_uid" in refusal(binary, ["unshare", "--map-root-user"])
+
+
+@pytest.mark.parametrize(
+    ("mount", "complaint"),
+    [
+        ("/no/such/folder", "No such file"),
+        ("usr:/data", "absolute paths"),
+        ("/usr:/data/../proc", "absolute paths"),
+        ("/usr:/data:rw", "SOURCE:TARGET"),
+        ("/", "collides"),
+        ("/usr:/home", "own /home/user"),
+        ("/usr://tmp/.", "own /tmp"),
+        ("/usr:/proc/sys", "own /proc"),
+        ("/usr:/usr/no-such-folder", "/usr/no-such-folder: Read-only"),
+    ],
+)
+def test_a_wrong_mount(binary, mount, complaint):
+    message = refusal(binary, SANDBOXED_LOCAL_MOUNTS=mount)
+
+    assert complaint in message and "--privileged" not in message
