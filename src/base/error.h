@@ -61,11 +61,8 @@ int error_code_errno(enum error_code code);
 
 static inline int error_negated(int errnum)
 {
-    if (errnum <= 0)
-        return -EIO;
-    if (-errnum >= 0)
-        __builtin_unreachable();
-    return -errnum;
+    int result = errnum > 0 ? -errnum : -EIO;
+    return result < 0 ? result : -EIO; /* The analyzer cannot work out the sign of a negation. */
 }
 
 static inline int error_result(const struct error *err)
