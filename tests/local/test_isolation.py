@@ -78,7 +78,7 @@ def test_the_hosts_listeners_are_out_of_reach(api):
         code = f"""
 import socket
 print(socket.socket().connect_ex({tcp.getsockname()}))
-print(socket.socket(socket.AF_UNIX).connect_ex("\\0{name}"))
+print(socket.socket(socket.AF_UNIX).connect_ex("\\x00{name}"))
 print(*[name for _, name in socket.if_nameindex() if name.startswith(("lo", "e", "w"))])
 socket.create_server(("localhost", 80))
 """

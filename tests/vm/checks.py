@@ -21,7 +21,7 @@ JOB = host.CGROUPS / "job"
 BINARY = "/run/sandboxed"
 UID = 1000
 RUNTIME_DIRECTORY = Path(f"/run/user/{UID}")
-LIMITS = {"memory_mb": 48, "processes": 12, "cpus": 0.5}
+LIMITS = {"memory_mb": 64, "processes": 12, "cpus": 0.5}
 
 
 def make_cgroup(name, owner=0):
@@ -57,12 +57,12 @@ def create(server):
 
 def check_limits(box):
     script = "cd /sys/fs/cgroup; for f in {memory,memory.swap,pids,cpu}.max; do echo $(<$f); done"
-    assert box.sh(script).splitlines() == [str(48 << 20), "0", "12", "50000 100000"]
+    assert box.sh(script).splitlines() == [str(64 << 20), "0", "12", "50000 100000"]
     assert "Read-only" in box.execute(command="echo max > /sys/fs/cgroup/pids.max")["stderr"]
 
-    result = box.execute(command="dd if=/dev/zero of=/dev/null bs=49M count=1")
+    result = box.execute(command="dd if=/dev/zero of=/dev/null bs=65M count=1")
     assert result["outcome"] == "out_of_memory", result
-    box.sh("dd if=/dev/zero of=/dev/null bs=32M count=1")
+    box.sh("dd if=/dev/zero of=/dev/null bs=48M count=1")
 
     result = box.execute(argv=["sh", "-c", "for n in $(seq 13); do sleep 1000 & done"])
     assert "12 processes" in result["error"], result
@@ -147,7 +147,7 @@ def check_systemd_scope():
         box, cgroup = create(server)
         scope = cgroup.parent.parent
         assert scope.suffix == ".scope" and scope.is_relative_to(home), cgroup
-        assert box.sh("cat /sys/fs/cgroup/memory.max") == f"{48 << 20}\n"
+        assert box.sh("cat /sys/fs/cgroup/memory.max") == f"{64 << 20}\n"
 
         server.kill()
         wait_until(lambda: not scope.exists(), "the scope to go")
@@ -159,7 +159,7 @@ def check_no_delegation():
     box = server.api.create("bash", limits=LIMITS)
     enforced = {name for name, holds in box.created["enforced"].items() if holds}
     assert enforced == {"processes", "disk", "network"}, enforced
-    assert box.sh("ulimit -u; ulimit -d").split() == ["12", str(48 << 10)]
+    assert box.sh("ulimit -u; ulimit -d").split() == ["12", str(64 << 10)]
     server.stop()
 
     switch = Path("/proc/sys/kernel/unprivileged_userns_clone")
