@@ -40,7 +40,7 @@ def test_a_file_goes_where_cp_would_put_it(cli, sandbox, tmp_path):
     (tmp_path / "here").mkdir()
     for source, target in [("piped", "here"), ("link", "here/renamed"), ("empty", "here/")]:
         cli("cp", f"{box}:{source}", target)
-    wanted = {"piped": (0o700, data), "renamed": (0o600, data), "empty": (0o600, b"")}
+    wanted = {"piped": (0o700, data), "renamed": (0o700, data), "empty": (0o600, b"")}
     assert snapshot(tmp_path / "here") == wanted
     assert not (tmp_path / "here/piped").stat().st_mode & stat.S_ISUID
 

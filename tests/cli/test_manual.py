@@ -14,7 +14,7 @@ SHELLS = {
     "bash": (["bash", "--norc"], f"source {COMPLETION}/sandboxed.bash"),
     "zsh": (
         ["zsh", "-f"],
-        f"cp {COMPLETION}/sandboxed.zsh ~/_sandboxed; fpath+=~; autoload compinit; compinit -uD",
+        f"cp {COMPLETION}/sandboxed.zsh ~/_sandboxed; fpath+=~; autoload compinit; compinit -u -D",
     ),
     "fish": (["fish", "--no-config"], f"source {COMPLETION}/sandboxed.fish"),
 }

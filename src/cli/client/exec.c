@@ -82,6 +82,10 @@ static void print_ending(const sandboxed_result *result)
             puts(text);
     }
     fflush(stdout);
+
+    struct slice traceback = slice_trim(slice_of(result->exception_traceback));
+    if (traceback.size > 0)
+        fprintf(stderr, "%.*s\n", (int)traceback.size, traceback.data);
     if (strcmp(result->outcome, "exited") != 0) {
         struct error ending;
         error_record(&ending, ERROR_INTERNAL, 0, "%s", result->error);
