@@ -115,7 +115,7 @@ def test_output_that_is_gone_is_an_explicit_gap(box):
     with box.api.events("GET", f"{process}/output", offset=10) as events:
         gap, *pieces, result = events
     assert (gap.name, result.name) == ("gap", "result")
-    assert gap.data["missed_bytes"] == len(whole) - (1 << 20) - 10
+    assert gap.data["bytes"] == len(whole) - (1 << 20) - 10
     assert "".join(piece.data["text"] for piece in pieces) == whole[-(1 << 20) :]
 
 
