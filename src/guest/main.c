@@ -83,17 +83,14 @@ static void on_signal(struct task *task)
         life_end("it was stopped from outside");
 }
 
-/* Blocked, not ignored: programs would inherit that, as they would what we inherited. */
 static void take_signals(void)
 {
     static struct task signals = TASK(on_signal, -1);
 
-    sigset_t set;
-    sigfillset(&set);
-    sigprocmask(SIG_SETMASK, &set, NULL);
     for (int i = 1; i <= SIGSYS; i++)
-        signal(i, SIG_DFL);
+        signal(i, SIG_DFL); /* Whoever started us may have ignored some. */
 
+    sigset_t set;
     sigemptyset(&set);
     sigaddset(&set, SIGCHLD);
     sigaddset(&set, SIGTERM);
@@ -170,8 +167,12 @@ static _Noreturn void serve(char **words)
 
 int main(int argc, char **argv)
 {
-    /* Programs have the same uid, and must not trace us or open our descriptors. */
+    /* Programs have the same uid, and must not trace us, open our descriptors or signal us. Signals
+     * are blocked and not ignored, which programs would inherit. */
     prctl(PR_SET_DUMPABLE, 0);
+    sigset_t all;
+    sigfillset(&all);
+    sigprocmask(SIG_SETMASK, &all, NULL);
 
     if (argc >= 2 && text_equal(argv[1], "serve"))
         serve(argv + 2);

@@ -19,6 +19,15 @@ def main(screen):
 
 curses.wrapper(main)
 """
+SIZES = """
+import os, signal
+
+signal.signal(signal.SIGINT, signal.SIG_DFL)
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGWINCH])
+while True:
+    print(*reversed(os.get_terminal_size()))
+    signal.sigwait([signal.SIGWINCH])
+"""
 
 
 @pytest.fixture(scope="module")
@@ -60,8 +69,7 @@ def test_a_full_screen_program(box):
 
 
 def test_resizing_signals_the_program(box):
-    script = "trap 'stty size' WINCH; stty size; while :; do sleep 0.05; done"
-    with box.api.websocket(start(box, 100, 30, command=script)) as terminal:
+    with box.api.websocket(start(box, 100, 30, code=SIZES)) as terminal:
         read_until(terminal, b"30 100\r\n")
         terminal.send(json.dumps({"cols": 132, "rows": 43}))
         read_until(terminal, b"43 132\r\n")

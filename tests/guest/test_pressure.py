@@ -1,0 +1,55 @@
+"""The guest in a real sandbox that has run out of something."""
+
+import pytest
+
+from harness import wait_until
+
+# Each child leaves its session and tries for ever to fill any slot that comes free.
+FORK_LOOP = """
+import os, time
+if os.fork():
+    time.sleep(600)
+while True:
+    try:
+        if os.fork() == 0:
+            os.setsid()
+    except OSError:
+        print("full")
+        time.sleep(0.02)
+"""
+
+
+def create(api, limit, language="bash", **limits):
+    box = api.create(language, limits=limits)
+    if not box.created["enforced"][limit]:
+        pytest.skip(f"the {limit} limit is not enforced on this machine")
+    return box
+
+
+@pytest.mark.parametrize(
+    "filler",
+    ["head -c 20M /dev/zero > big", "mkdir big; while : > big/$((i++)); do :; done; false"],
+)
+def test_code_can_clean_a_disk_that_is_full(api, filler):
+    box = create(api, "disk", disk_mb=8)
+    for _ in range(2):
+        result = box.execute(command=filler)
+        assert "No space left" in result["stderr"] and "disk" in result["error"]
+        assert box.output(code="read word; rm -r big; echo $word", stdin="clean") == "clean\n"
+
+
+def test_a_fork_loop_cannot_outrun_its_end(api):
+    box = create(api, "processes", "python", processes=24)
+    with box.stream(code=FORK_LOOP, timeout_seconds=600) as events:
+        assert "full" in next(events).data["text"]
+        refused = box.execute(argv=["true"])
+        assert (refused["exit_code"], "limit of processes" in refused["stderr"]) == (126, True)
+    count = "grep -l python /proc/[0-9]*/comm | wc -l"
+    wait_until(lambda: box.execute(command=count)["stdout"] == "0\n")
+
+
+def test_killing_everything_inside_ends_only_the_call(api):
+    box = api.create("bash")
+    box.write("file", "kept")
+    assert box.execute(command="kill -KILL -1; sleep 600")["signal"] == "SIGKILL"
+    assert box.sh("cat file") == "kept"
