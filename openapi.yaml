@@ -165,10 +165,7 @@ paths:
             application/json:
               schema: {$ref: "#/components/schemas/Result"}
             text/event-stream:
-              schema:
-                type: string
-                description: >-
-                  Events `stdout` and `stderr` ({text}), `display` (a MIME bundle), and last `result`.
+              schema: {$ref: "#/components/schemas/Event"}
         default: *error
 
   /api/v1/run:
@@ -367,7 +364,7 @@ paths:
             no longer kept, and last `result`. `offset` is where to resume after the event.
           content:
             text/event-stream:
-              schema: {type: string}
+              schema: {$ref: "#/components/schemas/Event"}
         default: *error
 
   /api/v1/sandboxes/{id}/processes/{pid}/input:
@@ -848,6 +845,18 @@ components:
           required: [name, message, traceback]
           additionalProperties: {type: string}
         session_restarted: {type: boolean, description: The session's variables were lost.}
+
+    Event:
+      type: object
+      description: One server-sent event.
+      required: [event, data]
+      properties:
+        event: {enum: [stdout, stderr, display, gap, result]}
+        data:
+          type: string
+          contentMediaType: application/json
+          description: "{text} for output, a MIME bundle for `display`, and a Result for the last."
+        id: {type: string, description: "Of a background process: the offset at which to resume."}
 
     Entry:
       type: object

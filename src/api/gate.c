@@ -276,9 +276,6 @@ static int let_in(struct gate *gate, struct pass *pass, const char *tenant, stru
     pass->ring = ring_ref(gate->ring);
     pass->account = account_of(gate, tenant);
     DL_APPEND(gate->passes, pass);
-
-    TRY(check_room(gate, pass, RESOURCE_REQUESTS, 1, err));
-    hold(pass, RESOURCE_REQUESTS, 1);
     return 0;
 }
 

@@ -295,8 +295,10 @@ static int parse_body(struct visit *visit, struct error *err)
     return 0;
 }
 
+/* A request takes its place only now, so that one whose body trickles in holds none. */
 static int dispatch(struct visit *visit, struct error *err)
 {
+    TRY(gate_take(visit->request.api->gate, &visit->pass, RESOURCE_REQUESTS, 1, err));
     if (visit->destination.route->body == BODY_JSON)
         TRY(parse_body(visit, err));
     visit->request.body = buffer_slice(&visit->body);
