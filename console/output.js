@@ -5,6 +5,11 @@ import { byId, element } from "./page.js";
 const MOST_ITEMS = 1000;
 const MOST_CHARACTERS = 200_000;
 const ROW_HEIGHT = 27;
+const FRAME_STYLE = `
+  :root { color-scheme: light dark; }
+  body { margin: 0; font: 13px/20px system-ui, sans-serif; }
+  table { border: 0; border-collapse: collapse; font-variant-numeric: tabular-nums; }
+  th, td { padding: 3px 12px; border: 0; border-bottom: 1px solid #8884; text-align: right; }`;
 
 const output = byId("output");
 let characters = 0;
@@ -60,7 +65,7 @@ export function showText(kind, text) {
 function framed(html) {
   const frame = element("iframe", { title: "HTML from the sandbox" });
   frame.setAttribute("sandbox", "");
-  frame.srcdoc = `<!doctype html><link rel="stylesheet" href="/console/frame.css">${html}`;
+  frame.srcdoc = `<!doctype html><style>${FRAME_STYLE}</style>${html}`;
   const holder = element("div", { className: "item frame" }, frame);
   const rows = html.match(/<tr[\s>]/gi)?.length ?? 5;
   holder.style.height = `${Math.min(rows, 15) * ROW_HEIGHT + 12}px`;
