@@ -148,7 +148,7 @@ def test_a_rotated_token_file_is_read_again(connect, namespace, cluster, account
 
     namespace.kubectl("delete", "secret", anchor)
     wait_until(lambda: not is_ready(server), "the first token to be refused")
-    assert "credentials" in server.api.get("/ready").json["error"]
+    assert "does not accept these credentials" in server.log
     (tmp_path / "token").write_text(namespace.token(account))
     wait_until(lambda: is_ready(server), "the second token to be used", seconds=45)
 
@@ -164,6 +164,7 @@ def test_a_proxy_and_a_tls_server_name(connect, cluster, token):
         server = connect(cluster | renamed, {"token": token})
         assert server.api.run("bash", code="echo through")["stdout"] == "through\n"
         assert {head for _, head in proxy.heads} == {b"CONNECT cluster.invalid:4443 HTTP/1.1"}
+        server.stop()
 
 
 @contextlib.contextmanager
@@ -185,9 +186,9 @@ def test_a_path_prefix_throttling_and_cut_connections(connect):
         sandbox = server.api.create("bash")
         sandbox.sh("echo kept > file")
 
-        lookup = b"id%3Dno-such-sandbox"
+        lookup = b"id%3Dabsent-0123456789"
         relay.throttled, relay.refusals_left = lookup, 2
-        server.api.get("/api/v1/sandboxes/no-such-sandbox").expect(404)
+        server.api.get("/api/v1/sandboxes/absent-0123456789").expect(404)
         first, second, third, *_ = relay.times_of(lookup)
         assert min(second - first, third - second) >= 1
 
@@ -195,7 +196,8 @@ def test_a_path_prefix_throttling_and_cut_connections(connect):
         relay.cut()
         wait_until(lambda: len(relay.times_of(b"watch=true")) > watches, "a new watch")
         assert sandbox.sh("cat file") == "kept\n"
-        sandbox.destroy()
+        server.api.destroy_all_made()
+        server.stop()
 
 
 def test_what_cannot_be_trusted_or_reached_is_refused(refusal, cluster, token, tmp_path):

@@ -33,9 +33,8 @@ def test_nothing_is_warmed_until_it_is_used_and_warm_pods_are_replaced(serve, na
 
 def test_a_dead_instances_unscheduled_pod_is_swept_and_a_live_ones_is_not(serve, namespace):
     def leave_pending(seconds):
-        server = serve(
-            pod_template=NOWHERE, unschedulable_seconds=900, start_timeout_seconds=seconds
-        )
+        config = {"start_timeout_seconds": seconds}
+        server = serve(config, pod_template=NOWHERE, unschedulable_seconds=900)
         body = {"language": "bash", "wait_seconds": 0}
         assert server.api.post("/api/v1/sandboxes", body).expect(202)["status"] == "starting"
         server.kill()

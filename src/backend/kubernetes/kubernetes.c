@@ -32,7 +32,6 @@ const struct setting kubernetes_settings_table[] = {
     OWN(pod_template, SETTING_NODE, NULL),
     OWN(cpu_request_ratio, SETTING_NUMBER, "0.05", 0.001, 1),
     OWN(memory_request_ratio, SETTING_NUMBER, "0.25", 0.001, 1),
-    OWN(start_timeout_seconds, SETTING_INTEGER, "900", 1, 86400),
     OWN(unschedulable_seconds, SETTING_INTEGER, "0", 0, 86400),
     OWN(warm_seconds, SETTING_INTEGER, "3600", 1, 86400),
     OWN(sweep_seconds, SETTING_INTEGER, "60", 1, 86400),

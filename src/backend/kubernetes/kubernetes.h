@@ -19,7 +19,6 @@ struct kubernetes_settings {
     const struct node *pod_template;
     double cpu_request_ratio;
     double memory_request_ratio;
-    int64_t start_timeout_seconds;
     int64_t unschedulable_seconds;
     int64_t warm_seconds;
     int64_t sweep_seconds;
@@ -28,6 +27,7 @@ struct kubernetes_settings {
     /* Not in the table: the command line fills these in. */
     bool is_private;         /* Serves one parent process, and its sandboxes end with it. */
     int64_t max_age_seconds; /* The core's ceiling on a sandbox's total age. */
+    int64_t start_timeout_seconds;
 };
 
 extern const struct setting kubernetes_settings_table[];
