@@ -311,7 +311,10 @@ static void handle(void *state)
     struct error err = { .message = "the connection was cut" };
 
     log_set_request_id(visit->id); /* An upload's handler has a thread of its own. */
-    if (dispatch(visit, &err) < 0)
+    int result = dispatch(visit, &err);
+
+    /* A write to the client that fails ends a handler without a word. */
+    if (result < 0 && (err.errnum != 0 || http_status(visit->request.http) == 0))
         refuse(visit, &err);
 }
 

@@ -27,7 +27,7 @@ struct websocket {
     /* One read can complete several messages, and the framer delivers them all at once. */
     struct buffer inbox;
     size_t inbox_taken;
-    bool may_read; /* One read at a time, so that no flood of frames can keep the thread. */
+    bool may_read; /* One read for each call of the framer, which bounds the inbox. */
     bool is_drained;
 };
 

@@ -132,13 +132,15 @@ def test_a_body_may_hold_32_mib(box):
 def test_a_query_is_checked_like_a_body(box):
     for query, words in [
         ("pth=a", 'did you mean "path"'),
-        ("", '"path" is required'),
+        ("path=", '"path" is required'),
+        ("path=a&recursive", '"recursive"'),
         ("path=a&path=b", "twice"),
         ("path=a%00b", "%00"),
         ("path=100%", "%25"),
     ]:
         reply = box.api.get(f"{box.route}/files?{query}").expect(400, "invalid_request")
         assert words in reply["error"], query
+    assert "in the JSON body" in box.api.post(EXECUTE, {}, stream="true").expect(400)["error"]
 
 
 def test_escapes_in_a_path_and_a_query(api):

@@ -79,7 +79,9 @@ def test_a_route_without_a_body_ignores_64_kib(local):
 def test_a_stream_to_an_old_client_is_not_chunked(local):
     body = json.dumps({"language": "bash", "code": "echo old", "stream": True})
     with dial(local) as link:
-        link.sendall(f"POST /execute HTTP/1.0\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode())
+        link.sendall(
+            f"POST /execute HTTP/1.0\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
+        )
         _, events = read_to_end(link).split(b"\r\n\r\n", 1)
     assert events.startswith(b'event: stdout\ndata: {"text":"old\\n"}\n\nevent: result\n')
 
@@ -158,7 +160,14 @@ def refuses_connections(api):
 def make_certificate(directory, name):
     certificate, key = directory / f"{name}.crt", directory / f"{name}.key"
     options = "-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=test"
-    command = ["openssl", "req", "-x509", *options.split(), "-addext", "subjectAltName=IP:127.0.0.1"]
+    command = [
+        "openssl",
+        "req",
+        "-x509",
+        *options.split(),
+        "-addext",
+        "subjectAltName=IP:127.0.0.1",
+    ]
     subprocess.run([*command, "-out", certificate, "-keyout", key], check=True, capture_output=True)
     return certificate, key
 

@@ -231,7 +231,10 @@ def test_a_broken_file_stops_the_start(keys, start_server):
         ("version: 2", "version: 1"),
         ("version: 1\ntenants:\n  red: {max_sandbox: 1}", "line 3.*max_sandboxes"),
         (f"version: 1\nkeys:\n  k: {{tenant: red, sha256: {'a' * 64}}}", "line 3.*tenant"),
-        ("version: 1\ntenants: {red: }\nkeys:\n  k: {tenant: red, sha256: e2b_0}", "line 4.*sha256"),
+        (
+            "version: 1\ntenants: {red: }\nkeys:\n  k: {tenant: red, sha256: e2b_0}",
+            "line 4.*sha256",
+        ),
     ]:
         keys.path.write_text(text)
         with pytest.raises(AssertionError, match=words):

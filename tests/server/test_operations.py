@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from harness import PATIENCE, Api, server_environment, wait_until
+from harness import PATIENCE, ROOT, Api, server_environment, wait_until
 from server.raw import dial, head, metric
 
 WAITING = "echo started; until test -e go; do sleep 0.05; done; echo finished"
@@ -34,7 +34,9 @@ def test_log_lines_carry_the_request_id_and_cannot_be_forged(start_server):
     lines = [json.loads(line) for line in server.log.splitlines()]
     traced = [line for line in lines if line.get("request_id") == "trace-7"]
     assert sum(line["level"] == "audit" for line in traced) >= 3, traced
-    assert {"route": "/api/v1/run", "status": 200, "tenant": "default"}.items() <= traced[-1].items()
+    assert {"route": "/api/v1/run", "status": 200, "tenant": "default"}.items() <= traced[
+        -1
+    ].items()
     assert not any(line["message"] == "forged" for line in lines)
     assert not re.search("sensitive|hush|\x1b", server.log)
 
@@ -107,7 +109,15 @@ def test_a_private_server_serves_its_parent_until_its_input_ends(binary):
         assert os.stat(directory).st_mode & 0o777 == 0o700
 
         server.send_signal(signal.SIGINT)
-        assert Api(url).create("bash").sh("echo mine") == "mine\n"
+        masks = Api(url).create("bash").output(argv=["grep", "^Sig[BI]", "/proc/self/status"])
+        assert [int(mask, 16) for mask in masks.split()[1::2]] == [0, 0]
         assert server.communicate(timeout=PATIENCE) == ("", "")
     assert server.returncode == 0
     assert not os.path.exists(directory)
+
+
+def test_every_metric_is_documented():
+    sources = "".join(path.read_text() for path in (ROOT / "src").rglob("*.c"))
+    defined = set(re.findall(r'"(sandboxed_[a-z_]+)"', sources))
+    documented = set(re.findall(r"`(sandboxed_\w+)`", (ROOT / "docs/operations.md").read_text()))
+    assert defined == documented

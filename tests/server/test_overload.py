@@ -181,7 +181,9 @@ def test_1000_streams_at_once(start_server, stack):
         body = {"sandbox_id": boxes[number % 10].id, "argv": argv, "stream": True}
         text = json.dumps(body | {"timeout_seconds": 600}).encode()
         links.append(stack.enter_context(dial(api)))
-        links[-1].sendall(head(api, "POST", "/api/v1/execute", {"Content-Length": len(text)}) + text)
+        links[-1].sendall(
+            head(api, "POST", "/api/v1/execute", {"Content-Length": len(text)}) + text
+        )
         assert links[-1].recv(12, socket.MSG_PEEK) == b"HTTP/1.1 200"
 
     assert metric(api, "sandboxed_http_connections") > 1000

@@ -74,6 +74,7 @@ int rest_execute(struct api_request *request, struct error *err)
     scoped_value(execute_request_clear) struct execute_request execute = { 0 };
     scoped(sandbox_release) struct sandbox *box = NULL;
 
+    TRY(rest_refuse_query(request, err));
     TRY(body_read_execute(request->json, (struct field_group){ fields, &target }, &execute, err));
     TRY(sandbox_find(&request->caller, target.id, target.namespace, &box, err));
 
@@ -95,6 +96,7 @@ int rest_run(struct api_request *request, struct error *err)
     scoped_value(execute_request_clear) struct execute_request execute = { 0 };
     bool stream = false;
 
+    TRY(rest_refuse_query(request, err));
     TRY(body_read_run(request->json, (struct field_group){ fields, &stream }, &create, &execute,
                       err));
 

@@ -37,6 +37,8 @@ int rest_find_sandbox(struct api_request *request, const struct field *table, vo
 int rest_read_query(struct api_request *request, const struct field_group *groups,
                     struct error *err);
 
+int rest_refuse_query(const struct api_request *request, struct error *err);
+
 /* A number in the path: a pid, or a port. */
 int rest_read_number(const struct api_request *request, const char *name, int64_t max, int64_t *out,
                      struct error *err);

@@ -60,17 +60,21 @@ static bool is_list(const struct field_group *groups, const char *name)
     return false;
 }
 
-/* A file's name need not be UTF-8, so nothing here is checked for it. */
+/* An empty value is an absent one. A file's name need not be UTF-8, so nothing is checked for it.
+ */
 static int add_parameter(json_t *query, const char *name, const char *value, bool repeats,
                          struct error *err)
 {
-    if (!repeats && json_object_get(query, name))
+    json_t *earlier = json_object_get(query, name);
+
+    if (earlier && !repeats)
         return error_fail(err, ERROR_INVALID_REQUEST, "\"%.100s\" is in the query twice", name);
-    if (!json_object_get(query, name))
-        json_object_set_new_nocheck(query, name,
-                                    repeats ? json_array() : json_string_nocheck(value));
-    if (repeats)
-        json_array_append_new(json_object_get(query, name), json_string_nocheck(value));
+
+    json_t *text = *value || repeats ? json_string_nocheck(value) : json_null();
+    if (earlier)
+        json_array_append_new(earlier, text);
+    else
+        json_object_set_new_nocheck(query, name, repeats ? json_pack("[o]", text) : text);
     return 0;
 }
 
@@ -81,10 +85,19 @@ int rest_read_query(struct api_request *request, const struct field_group *group
 
     request->query = json_object();
     for (size_t i = 0; http_query_at(request->http, i, &name, &value); i++)
-        if (*value || is_list(groups, name))
-            TRY(add_parameter(request->query, name, value, is_list(groups, name), err));
+        TRY(add_parameter(request->query, name, value, is_list(groups, name), err));
     if (fields_read_groups(request->query, "", groups, err) < 0)
         return error_wrap(err, "in the query");
+    return 0;
+}
+
+int rest_refuse_query(const struct api_request *request, struct error *err)
+{
+    const char *name, *value;
+
+    if (http_query_at(request->http, 0, &name, &value))
+        return error_fail(err, ERROR_INVALID_REQUEST,
+                          "this route takes no query; put \"%.100s\" in the JSON body", name);
     return 0;
 }
 

@@ -20,6 +20,7 @@ int rest_create(struct api_request *request, struct error *err)
     scoped_value(create_request_clear) struct create_request create = { 0 };
     scoped(sandbox_release) struct sandbox *box = NULL;
 
+    TRY(rest_refuse_query(request, err));
     TRY(body_read_create(request->json, &create, err));
     TRY(sandbox_create(&request->caller, &create, &box, err));
 
@@ -111,6 +112,7 @@ int rest_destroy_by_body(struct api_request *request, struct error *err)
     };
     scoped(sandbox_release) struct sandbox *box = NULL;
 
+    TRY(rest_refuse_query(request, err));
     TRY(fields_read(request->json, "", fields, &order, err));
     TRY(sandbox_find(&request->caller, order.id, order.namespace, &box, err));
     return destroy(request, box, order.force, err);

@@ -120,6 +120,8 @@ static int relay(struct terminal *terminal, struct error *err)
             { .fd = is_congested ? -1 : execution_fd(terminal->execution), .events = POLLIN },
         };
         io_poll(fds, COUNT_OF(fds), deadline_in_ms(1000));
+        if (terminal->input_failed && fds[0].revents & (POLLHUP | POLLERR))
+            return -EPIPE;
     }
 }
 
