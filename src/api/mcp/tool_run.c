@@ -107,7 +107,9 @@ static void report_result(struct tool_call *call, const struct result *result)
     for (size_t i = 0; i < json_array_size(result->displays); i++)
         left_out += !show_display(call, json_array_get(result->displays, i), &output);
 
-    uint64_t written = MAX(result->stdout_bytes + result->stderr_bytes, result->output.size);
+    append_line(&output, json_bytes(json_object_get(result->exception, "traceback")));
+
+ uint64_t written = MAX(result->stdout_bytes + result->stderr_bytes, result->output.size);
     tool_show_output(call, buffer_slice(&output), written + output.size - result->output.size);
     report_ending(call, result);
 
