@@ -116,6 +116,13 @@ static bool belongs_to_a_session(const json_t *input, const struct rpc_headers *
     return !message.stateless && !text_equal(message.method, "initialize");
 }
 
+static char *trimmed_header(const struct http_request *http, const char *name)
+{
+    const char *value = http_header(http, name);
+    struct slice trimmed = slice_trim(slice_of(value));
+    return value ? xmemdup(trimmed.data, trimmed.size) : NULL;
+}
+
 int streamable_post(struct api_request *request, struct error *err)
 {
     struct http_request *http = request->http;
@@ -123,8 +130,10 @@ int streamable_post(struct api_request *request, struct error *err)
     if (!input)
         return 0;
 
-    struct rpc_headers headers = { http_header(http, "MCP-Protocol-Version"),
-                                   http_header(http, "Mcp-Method"), http_header(http, "Mcp-Name") };
+    scoped_free char *revision = trimmed_header(http, "MCP-Protocol-Version");
+scoped_free char *method = trimmed_header(http, "Mcp-Method");
+scoped_free char *name = trimmed_header(http, "Mcp-Name");
+struct rpc_headers headers = { revision, method, name };
     const char *session =
         belongs_to_a_session(input, &headers) ? http_header(http, SESSION_HEADER) : NULL;
     if (session)

@@ -76,7 +76,7 @@ const checks = {
     const brief = await Sandbox.create(LIFETIME);
     await brief.setTimeout(1000);
     await until(async () => !(await brief.isRunning()));
-    await failsWith(brief.commands.run("true"), e2b.TimeoutError, /was not found/);
+    await failsWith(brief.commands.run("true"), e2b.SandboxNotRunningError ?? e2b.SandboxNotFoundError);
     await failsWith(brief.files.read("a"), e2b.TimeoutError, /was not found/);
     await failsWith(brief.files.list("."), e2b.TimeoutError, /was not found/);
   },
@@ -131,7 +131,7 @@ const checks = {
     await commands.sendStdin(first.pid, "two\n");
     if (plan.streamsInput) {
       const input = commands.streamInput(first.pid, PATIENT);
-      await input.write("three\n");
+      await input.send("three\n");
       await input.close();
     }
     await commands.closeStdin(first.pid);
