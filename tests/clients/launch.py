@@ -12,7 +12,7 @@ NODE = TOOLS / "node" / "bin" / "node"
 TIMEOUT = 380
 
 
-def run(command, cwd=None, **variables):
+def run(command, cwd=None, stderr=subprocess.PIPE, **variables):
     """Returns the output of a command that must succeed, and that talks only to our server."""
     assert NODE.exists(), "the clients are not installed: run scripts/setup"
     quiet = {
@@ -30,12 +30,13 @@ def run(command, cwd=None, **variables):
         cwd=cwd,
         env=environment,
         stdin=subprocess.DEVNULL,
-        capture_output=True,
+        stdout=subprocess.PIPE,
+        stderr=stderr,
         text=True,
         errors="replace",
         timeout=TIMEOUT,
     )
-    assert ended.returncode == 0, f"{ended.stdout[-8000:]}\n{ended.stderr[-8000:]}"
+    assert ended.returncode == 0, f"{ended.stdout[-8000:]}\n{(ended.stderr or '')[-8000:]}"
     return ended.stdout
 
 
@@ -51,7 +52,9 @@ def run_program(name, plan, packages=".", **variables):
 
 
 def run_tool(name, *arguments, cwd):
-    return run([TOOLS / "npm" / "node_modules" / ".bin" / name, *arguments], cwd=cwd, HOME=cwd)
+    """Returns all that the tool wrote, warnings included."""
+    command = [TOOLS / "npm" / "node_modules" / ".bin" / name, *arguments]
+    return run(command, cwd, subprocess.STDOUT, HOME=cwd)
 
 
 def e2b_variables(api):

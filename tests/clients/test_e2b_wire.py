@@ -160,14 +160,16 @@ def test_a_tagged_process_takes_streamed_input_and_keeps_its_stream_alive(box):
     start = {"process": {"cmd": "wc", "args": ["-c"]}, "tag": "counter"}
     selected = {"process": {"tag": "counter"}}
 
-    def send(size):
+    def send(size, cut=None):
         data = json.dumps({"data": {"input": {"stdin": "YWJj"}}}).encode().ljust(size)
-        body = frame({"start": selected}) + frame({"keepalive": {}}) + frame(data)
-        return box.stream_error("process.Process/StreamInput", body)
+        body = frame({"start": selected}) + frame({"keepalive": {}}) + frame(data)[:cut]
+        with box.stream("process.Process/StreamInput", body) as frames:
+            return list(frames)
 
     with box.stream(START, start, **{"Keepalive-Ping-Interval": "1"}) as frames:
         assert [*next(frames)["event"], *next(frames)["event"]] == ["start", "keepalive"]
-        assert (send(4 << 20), send((4 << 20) + 1)) == (None, "invalid_argument")
+        assert send(4 << 20) == [{}, {}]
+        assert "4194304 bytes" in send((4 << 20) + 1, cut=5)[0]["error"]["message"]
         assert box.stream_error("process.Process/StreamInput", {"data": {}}) == "invalid_argument"
         box.api.post("/process.Process/CloseStdin", selected).expect(200)
         *events, ending = frames

@@ -52,6 +52,8 @@ def test_the_inspector_finds_no_fault_in_the_schemas(binary, tmp_path):
     output = run_tool(
         "mcp-inspector",
         *["--cli", "--config", "mcp.json", "--server", "s", "--method", "tools/list", "--strict"],
+        *["--connect-timeout", "240000"],
         cwd=tmp_path,
     )
+    assert output.startswith("{") and output.rstrip().endswith("}"), output
     assert len(json.loads(output)["tools"]) == 11

@@ -218,8 +218,6 @@ def test_stdio_runs_64_calls_at_once_and_cancels_them(binary):
             mcp.send(tool_call("run_command", id, **sleep))
         assert mcp.fields("list_sandboxes")["count"] == 1
 
-        # The call that has just been answered may count for a moment longer.
-        wait_until(lambda: not mcp.call("list_sandboxes")["isError"])
         mcp.send(tool_call("run_command", 63, **sleep))
         assert "Too many calls" in mcp.error("list_sandboxes")
 

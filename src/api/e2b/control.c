@@ -101,7 +101,7 @@ static json_t *describe(const struct record *record)
                         (json_int_t)ceil(limits->cpus), "memoryMB", (json_int_t)limits->memory_mb,
                         "diskSizeMB", (json_int_t)limits->disk_mb, "allowInternetAccess",
                         record->allowed_hosts.count > 0, "metadata", metadata_of(record)));
-    
+
     /* Of a paused sandbox, but the Python SDK insists on them. */
     json_object_update_new(info, json_pack("{s:n, s:n}", "pausedRetentionSeconds", "expiresAt"));
     return info;

@@ -107,16 +107,17 @@ static json_t *enlist(struct request *request, const struct tool *tool)
     const struct rpc_message *message = &request->message;
     LOCK_SCOPE(&mcp->lock);
 
-    size_t running = 0;
+    size_t running = 0, unsent = 0;
     struct request *call = NULL;
     DL_FOREACH(mcp->calls, call) {
         if (!is_in_scope(call, request->exchange->peer.scope))
             continue;
         if (!call->is_finished && json_equal(call->message.id, message->id))
             return rpc_error(message->id, RPC_INVALID_REQUEST, "a running call has this id");
-        running++;
+        running += !call->is_finished;
+        unsent += call->is_finished;
     }
-    if (running >= EXCHANGE_MAX_CALLS)
+    if (MAX(running, unsent) >= EXCHANGE_MAX_CALLS)
         return rpc_result(message, tool_failure("Too many calls are running at once. Wait for one "
                                                 "to return, then try again."));
 

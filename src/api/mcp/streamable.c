@@ -131,9 +131,9 @@ int streamable_post(struct api_request *request, struct error *err)
         return 0;
 
     scoped_free char *revision = trimmed_header(http, "MCP-Protocol-Version");
-scoped_free char *method = trimmed_header(http, "Mcp-Method");
-scoped_free char *name = trimmed_header(http, "Mcp-Name");
-struct rpc_headers headers = { revision, method, name };
+    scoped_free char *method = trimmed_header(http, "Mcp-Method");
+    scoped_free char *name = trimmed_header(http, "Mcp-Name");
+    struct rpc_headers headers = { revision, method, name };
     const char *session =
         belongs_to_a_session(input, &headers) ? http_header(http, SESSION_HEADER) : NULL;
     if (session)

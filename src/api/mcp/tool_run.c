@@ -109,7 +109,7 @@ static void report_result(struct tool_call *call, const struct result *result)
 
     append_line(&output, json_bytes(json_object_get(result->exception, "traceback")));
 
- uint64_t written = MAX(result->stdout_bytes + result->stderr_bytes, result->output.size);
+    uint64_t written = MAX(result->stdout_bytes + result->stderr_bytes, result->output.size);
     tool_show_output(call, buffer_slice(&output), written + output.size - result->output.size);
     report_ending(call, result);
 

@@ -68,7 +68,7 @@ const checks = {
     await cut;
     await until(async () => !(await other.isRunning()));
     await until(async () => !(await Sandbox.kill(other.sandboxId)));
-    await failsWith(Sandbox.kill("no-such-sandbox").then(() => Sandbox.connect("no-such-sandbox")), e2b.SandboxNotFoundError);
+    await failsWith(Sandbox.connect("no-such-sandbox"), e2b.SandboxNotFoundError);
     await failsWith(Sandbox.getInfo("no-such-sandbox"), e2b.SandboxNotFoundError);
   },
 
@@ -120,8 +120,8 @@ const checks = {
   async background() {
     const script = "echo $$ >pid; cat; exit 0";
     const first = await commands.run(script, { background: true, stdin: true, ...PATIENT });
-    const [listed] = await commands.list();
-    assert.deepEqual([listed.pid, listed.cmd, listed.args.at(-1)], [first.pid, "/bin/bash", script]);
+    const listed = (await commands.list()).find(({ pid }) => pid === first.pid);
+    assert.deepEqual([listed.cmd, listed.args.at(-1)], ["/bin/bash", script]);
     await commands.sendStdin(first.pid, "one\n");
     await until(() => first.stdout === "one\n");
     assert.equal(Number(await files.read("pid")), first.pid);

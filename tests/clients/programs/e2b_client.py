@@ -76,7 +76,13 @@ async def commands(box, is_async):
     await done(first.disconnect())
     second = await done(box.commands.connect(first.pid, **PATIENT))
     await done(box.commands.send_stdin(first.pid, "one\n"))
-    await done(box.commands.stream_input(first.pid, ["two\n", b"three\n"]))
+    if is_async:
+        stream = box.commands.stream_input(first.pid, **PATIENT)
+        await stream.send("two\n")
+        await stream.send(b"three\n")
+        await stream.close()
+    else:
+        box.commands.stream_input(first.pid, ["two\n", b"three\n"], **PATIENT)
     await done(box.commands.close_stdin(first.pid))
     assert (await done(second.wait())).stdout == "one\ntwo\nthree\n"
     await fails_with(e2b.NotFoundException, "", box.commands.connect, first.pid)
