@@ -17,6 +17,7 @@ def run(command, cwd=None, stderr=subprocess.PIPE, **variables):
     assert NODE.exists(), "the clients are not installed: run scripts/setup"
     quiet = {
         "OPENAI_AGENTS_DISABLE_TRACING": "1",
+        "MCP_INSPECTOR_SECRET_STORE": "memory",
         "NO_PROXY": "*",
         "no_proxy": "*",
         "E2B_DEBUG": None,

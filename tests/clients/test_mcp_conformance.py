@@ -55,5 +55,5 @@ def test_the_inspector_finds_no_fault_in_the_schemas(binary, tmp_path):
         *["--connect-timeout", "240000"],
         cwd=tmp_path,
     )
-    assert output.startswith("{") and output.rstrip().endswith("}"), output
-    assert len(json.loads(output)["tools"]) == 11
+    assert "Issue:" not in output, output
+    assert output.count('"inputSchema"') == 11
