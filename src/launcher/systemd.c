@@ -10,14 +10,14 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define PATIENCE_MS 10000
+#define PATIENCE_MS 25000
 
 static bool request_scope(char *unit)
 {
     scoped_free char *pid = xformat("%d", getpid());
     /* clang-format off */
     char *argv[] = {
-        "busctl", geteuid() == 0 ? "--system" : "--user", "--timeout=10", "call",
+        "busctl", geteuid() == 0 ? "--system" : "--user", "call",
         "org.freedesktop.systemd1", "/org/freedesktop/systemd1", "org.freedesktop.systemd1.Manager",
         "StartTransientUnit", "ssa(sv)a(sa(sv))", unit, "fail",
         "3", "PIDs", "au", "1", pid, "Delegate", "b", "true", "CollectMode", "s", "inactive-or-failed",
