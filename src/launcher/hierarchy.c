@@ -115,12 +115,22 @@ static void remove_children(int dir)
     }
 }
 
+/* Someone else's cgroup may well begin with our name: "sandboxed-workers", say. */
+static bool is_a_servers(const char *name)
+{
+    if (!text_starts_with(name, CGROUP_PREFIX))
+        return false;
+    const char *token = name + strlen(CGROUP_PREFIX);
+    return strlen(token) == CGROUP_TOKEN_LENGTH &&
+           strspn(token, "0123456789abcdef") == CGROUP_TOKEN_LENGTH;
+}
+
 static void sweep(int parent)
 {
     scoped(closedir) DIR *listing = open_listing(parent);
 
     for (const struct dirent *entry; listing && (entry = readdir(listing));) {
-        if (!text_starts_with(entry->d_name, CGROUP_PREFIX))
+        if (!is_a_servers(entry->d_name))
             continue;
         scoped_fd int dir = openat(parent, entry->d_name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
         if (dir >= 0 && flock(dir, LOCK_EX | LOCK_NB) == 0) {

@@ -26,6 +26,7 @@ struct plan_header {
 };
 
 #define CGROUP_PREFIX "sandboxed-"
+#define CGROUP_TOKEN_LENGTH 16 /* Hexadecimal digits. */
 
 enum step_kind {
     STEP_DIRECTORY,

@@ -1,7 +1,9 @@
 """However a sandbox or its server ends, no process, mount, cgroup or file is left."""
 
+import contextlib
 import os
 import signal
+import uuid
 from pathlib import Path
 
 import pytest
@@ -127,3 +129,19 @@ def test_the_next_start_sweeps_a_crash_and_spares_the_living(server, start_serve
     footprint.await_gone()
     assert box.sh("cat file") == "data\n" and held.cgroups_left() == list(held.cgroups)
     assert idle.api.run("bash", command="echo spared")["stdout"] == "spared\n"
+
+
+def test_the_sweep_leaves_other_peoples_cgroups_alone(server, start_server):
+    _, footprint = create_busy(server)
+    if not footprint.cgroups:
+        pytest.skip("this user has no cgroup")
+    parent = min(footprint.cgroups).parents[1]
+    token = uuid.uuid4().hex
+    lookalikes = [parent / f"sandboxed-{name}" for name in [token[:17], f"test{token[:12]}"]]
+
+    with contextlib.ExitStack() as made:
+        for path in lookalikes:
+            path.mkdir()
+            made.callback(path.rmdir)
+        start_server()
+        assert all(path.is_dir() for path in lookalikes)

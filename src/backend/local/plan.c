@@ -228,7 +228,9 @@ int plan_write(struct buffer *out, const struct local_settings *settings,
         .pin_cpus = settings->pin_cpus,
         .first_uid = (uint32_t)settings->first_uid,
     };
-    random_token(header.cgroup_name + strlen(CGROUP_PREFIX), 10);
+    unsigned char token[CGROUP_TOKEN_LENGTH / 2];
+    random_bytes(token, sizeof token);
+    hex_encode(token, sizeof token, header.cgroup_name + strlen(CGROUP_PREFIX));
     buffer_append(out, &header, sizeof header);
 
     struct slice guest = embedded_find(NATIVE_GUEST);
