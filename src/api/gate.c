@@ -337,11 +337,14 @@ int gate_take(struct gate *gate, struct pass *pass, enum resource resource, size
     return 0;
 }
 
-void gate_charge(struct gate *gate, struct pass *pass, enum resource resource, size_t amount)
+void gate_settle(struct gate *gate, struct pass *pass, enum resource resource, size_t amount)
 {
+    if (!pass->account)
+        return;
+
     LOCK_SCOPE(&gate->lock);
-    if (pass->account)
-        hold(pass, resource, amount);
+    pass->account->held[resource] -= EXCHANGE(pass->held[resource], 0);
+    hold(pass, resource, amount);
 }
 
 void gate_mark_endless(struct gate *gate, struct pass *pass)

@@ -89,7 +89,6 @@ int api_respond_json(struct api_request *request, int status, json_t *body)
     json_write(&text, body);
     json_decref(body);
     buffer_append_text(&text, "\n");
-    gate_charge(request->api->gate, &visit_of(request)->pass, RESOURCE_BODY_BYTES, text.size);
     http_respond_buffer(request->http, status, "application/json", &text);
     return 0;
 }
@@ -274,12 +273,24 @@ static int keep_piece(struct visit *visit, struct slice piece, struct error *err
     return 0;
 }
 
+/* From here on a request holds only its reply, for as long as the client takes to read it. */
+static void drop_body(struct visit *visit)
+{
+    json_decref(MOVE(visit->request.json));
+    json_decref(MOVE(visit->request.query));
+    buffer_clear(&visit->body);
+    gate_settle(visit->request.api->gate, &visit->pass, RESOURCE_BODY_BYTES,
+                http_reply_size(visit->request.http));
+}
+
 static void gather(void *state, struct slice piece)
 {
     struct error err;
 
-    if (keep_piece(state, piece, &err) < 0)
-        refuse(state, &err);
+    if (keep_piece(state, piece, &err) >= 0)
+        return;
+    refuse(state, &err);
+    drop_body(state);
 }
 
 static int parse_body(struct visit *visit, struct error *err)
@@ -316,6 +327,7 @@ static void handle(void *state)
     /* A write to the client that fails ends a handler without a word. */
     if (result < 0 && (err.errnum != 0 || http_status(visit->request.http) == 0))
         refuse(visit, &err);
+    drop_body(visit);
 }
 
 /* Only the route's pattern is logged: a path or a query may hold a secret. */
@@ -347,8 +359,6 @@ static void release(void *state)
 
     account_for(visit);
     log_set_request_id(NULL);
-    json_decref(visit->request.json);
-    json_decref(visit->request.query);
     buffer_clear(&visit->body);
     destination_clear(&visit->destination);
     gate_leave(visit->request.api->gate, &visit->pass);

@@ -13,7 +13,7 @@
 #include <unistd.h>
 
 #define DRAIN_LOOK_MS 20
-#define LAST_ANSWERS_MS 3000
+#define LAST_ANSWERS_MS 10000
 #define MAX_TEMPORARY_DIRECTORY_LENGTH 70 /* Leaves room in a socket's address. */
 
 const struct command_option listen_options[] = {

@@ -55,6 +55,9 @@ int http_stream_end(struct http_request *request);
 /* The status that has been answered, or 0. */
 int http_status(const struct http_request *request);
 
+/* Of a body that is held whole, and is yet to be sent. */
+size_t http_reply_size(const struct http_request *request);
+
 /* What to poll in order to learn that the client has left: any `revents` means that it has. */
 struct pollfd http_hangup(const struct http_request *request);
 bool http_client_left(const struct http_request *request);

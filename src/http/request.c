@@ -168,6 +168,11 @@ int http_status(const struct http_request *request)
     return request->status;
 }
 
+size_t http_reply_size(const struct http_request *request)
+{
+    return request->reply.size;
+}
+
 struct pollfd http_hangup(const struct http_request *request)
 {
     return (struct pollfd){ .fd = request->connection->fd, .events = POLLRDHUP };

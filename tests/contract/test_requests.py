@@ -1,5 +1,6 @@
 """Requests as people and models type them, and what bad ones are told."""
 
+import base64
 import json
 
 import pytest
@@ -167,6 +168,18 @@ def test_a_file_can_be_given_a_mode(box):
     assert box.sh("./tool") == "ran\n"
     for mode in ["4755", "rwx", "9", "0"]:
         put(mode).expect(400, "invalid_request")
+
+
+def test_every_byte_survives_a_stream(box):
+    content = bytes(range(256)) + 'é"\\\n'.encode()
+    box.write("bytes", content)
+
+    def pieces(**fields):
+        with box.stream(command="cat bytes", **fields) as events:
+            return [event.data["text"] for event in events if event.name == "stdout"]
+
+    assert "".join(pieces()) == content.decode(errors="replace")
+    assert b"".join(map(base64.b64decode, pieces(encoding="base64"))) == content
 
 
 def test_the_server_describes_itself(api):

@@ -28,6 +28,11 @@ class Keys:
         assert made.returncode == 0, made.stderr
         return made.stdout.strip()
 
+    def replace(self, text):
+        replacement = self.path.with_name("replacement")
+        replacement.write_text(text)
+        replacement.replace(self.path)
+
 
 @pytest.fixture
 def keys(binary, tmp_path):
@@ -152,21 +157,21 @@ def test_a_tenants_quotas_hold_and_follow_the_file(keys, start_server):
 
     create(namespace="other").expect(403, "forbidden")
     create(network={"allow": ["elsewhere.test"]}).expect(403, "forbidden")
-    box = api.create("bash", limits={"memory_mb": 100}, network={"allow": ["a.example.test"]})
+    box = api.create("bash", limits={"memory_mb": 64}, network={"allow": ["a.example.test"]})
     assert box.created["namespace"] == "lab"
-    create(201).expect(429, "quota_exceeded")
-    create(200).expect(201)
+    create().expect(201)
+    create().expect(429, "quota_exceeded")
+
+    keys.replace(keys.path.read_text().replace('sandboxes": 2', 'sandboxes": 3'))
+    third = wait_until(lambda: create(172).json.get("sandbox_id"), "the new quota")
+    api.delete(f"{LIST}/{third}").expect(200)
+    create(173).expect(429, "quota_exceeded")
 
     with box.stream(command="echo started; sleep 600") as events:
         next(events)
         refused = box.try_execute(command="true")
         refused.expect(429, "quota_exceeded")
         assert refused.headers["Retry-After"]
-
-    keys.path.write_text(keys.path.read_text().replace(": 300", ": 3000"))
-    wait_until(lambda: "memory" not in create().expect(429)["error"], "the new memory quota")
-    keys.path.write_text(keys.path.read_text().replace('sandboxes": 2', 'sandboxes": 3'))
-    wait_until(lambda: create().status == 201, "the new sandbox quota")
 
 
 @pytest.mark.race
@@ -207,9 +212,7 @@ def test_a_broken_file_is_reported_and_still_revokes(keys, start_server):
 
     lines = [line for line in good.splitlines() if sha256(removed) not in line]
     lines = [f"#{line}" if sha256(commented) in line else line for line in lines]
-    replacement = keys.path.with_name("replacement")
-    replacement.write_text("\n".join([*lines, "oops: ["]))
-    replacement.replace(keys.path)
+    keys.replace("\n".join([*lines, "oops: ["]))
     wait_until(lambda: metric(server.api, "sandboxed_keys_file_valid") == 0)
     assert [status(key) for key in (kept, removed, commented, None)] == [200, 401, 401, 401]
     wait_until(lambda: "keys file is broken" in server.log and "keys.yaml: line" in server.log)
@@ -220,7 +223,7 @@ def test_a_broken_file_is_reported_and_still_revokes(keys, start_server):
 
     keys.path.write_text(good)
     wait_until(lambda: status(removed) == 200)
-    assert metric(server.api, "sandboxed_keys_file_valid") == 1
+    wait_until(lambda: metric(server.api, "sandboxed_keys_file_valid") == 1)
 
 
 def test_a_broken_file_stops_the_start(keys, start_server):

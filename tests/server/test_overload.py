@@ -36,25 +36,18 @@ def two_tenants(start_server, tmp_path):
     return start
 
 
-def hold_streams(stack, api):
-    """Opens streams until one is refused. Returns how many were not, and the refusal."""
+def refusal_after_streams(stack, api, count):
+    """Holds `count` streams open, and returns the reply to one more request."""
     box = api.create("bash")
     pid = api.post(f"{box.route}/processes", {"command": "sleep 600"}).expect(201)["pid"]
-    held = 0
 
-    def fill():
-        nonlocal held
-        while True:
-            response = stack.enter_context(api.open("GET", f"{box.route}/processes/{pid}/output"))
-            if response.status != 200:
-                return response
-            held += 1
+    def hold():
+        route = f"{box.route}/processes/{pid}/output"
+        return stack.enter_context(api.open("GET", route)).status == 200
 
-    # A request leaves its share just after its reply has gone, so look twice.
-    fill()
-    time.sleep(0.2)
-    refusal = fill()
-    return held, refusal
+    for _ in range(count):
+        wait_until(hold)  # The request before may not have left its place yet.
+    return api.get(LIST)
 
 
 @pytest.mark.race
@@ -94,6 +87,7 @@ def test_bodies_that_trickle_hold_no_place(start_server, stack):
 def test_a_slow_client_is_cut_but_a_slow_call_is_not(start_server):
     def attempt(seconds):
         api = start_server(config={"http": {"client_timeout_seconds": seconds}}).api
+        began = time.monotonic()
         with dial(api) as silent, dial(api) as slow_head, dial(api) as slow_body:
             slow_head.sendall(b"GET /health HTTP/1.1\r\nX-Slow: ")
             slow_body.sendall(head(api, "POST", "/api/v1/run", {"Content-Length": 100_000}))
@@ -104,9 +98,11 @@ def test_a_slow_client_is_cut_but_a_slow_call_is_not(start_server):
                 for link in trickling:
                     with contextlib.suppress(ConnectionError):
                         link.sendall(b" ")
-                return not trickling
+                return len(trickling)
 
-            wait_until(trickle, "the tricklers to be cut")
+            wait_until(lambda: trickle() < 2, "a trickler to be cut")
+            assert time.monotonic() - began >= seconds * 0.99
+            wait_until(lambda: trickle() == 0, "the other to be cut")
             assert read_to_end(silent) == b""
         try:
             assert api.run("bash", code=f"sleep {seconds + 1.2}; echo late")["stdout"] == "late\n"
@@ -118,8 +114,7 @@ def test_a_slow_client_is_cut_but_a_slow_call_is_not(start_server):
 
 def test_a_full_server_refuses_at_once_and_stays_healthy(start_server, stack):
     api = start_server(config={"http": {"max_connections": 16}}).api
-    held, refusal = hold_streams(stack, api)
-    assert held == 12
+    refusal = refusal_after_streams(stack, api, 12)
     assert (refusal.status, refusal.headers["Retry-After"]) == (503, "1")
     api.get("/health").expect(200)
 
@@ -129,10 +124,8 @@ def test_a_full_server_refuses_at_once_and_stays_healthy(start_server, stack):
 
 def test_one_tenants_streams_leave_another_its_share(two_tenants, stack):
     red, blue = two_tenants(max_connections=32)
-    held, refusal = hold_streams(stack, red)
-    assert (held, refusal.status) == (6 + 12, 429)
-    held, refusal = hold_streams(stack, blue)
-    assert (held, refusal.status) == (6, 429)
+    refusal_after_streams(stack, red, 6 + 12).expect(429, "quota_exceeded")
+    refusal_after_streams(stack, blue, 6).expect(429, "quota_exceeded")
 
 
 def test_one_tenants_bodies_leave_another_its_share(two_tenants, stack):
@@ -170,14 +163,11 @@ def test_1000_streams_at_once(start_server, stack):
     api = start_server().api
     boxes = [api.create("bash") for _ in range(10)]
     for box in boxes:
-        box.sh("touch lock")
-        holder = {"command": "flock lock sh -c 'touch held; exec sleep 600'"}
-        box.holder = api.post(f"{box.route}/processes", holder).expect(201)["pid"]
-        wait_until(lambda box=box: box.execute(command="test -e held")["success"])
+        box.sh("mkfifo gate")
 
     links = []
     for number in range(1000):
-        argv = ["sh", "-c", f"echo {number}; exec flock -s lock echo done"]
+        argv = ["sh", "-c", f"echo {number}; echo done <gate"]
         body = {"sandbox_id": boxes[number % 10].id, "argv": argv, "stream": True}
         text = json.dumps(body | {"timeout_seconds": 600}).encode()
         links.append(stack.enter_context(dial(api)))
@@ -188,7 +178,7 @@ def test_1000_streams_at_once(start_server, stack):
 
     assert metric(api, "sandboxed_http_connections") > 1000
     for box in boxes:
-        api.post(f"{box.route}/processes/{box.holder}/signal", {"signal": "SIGKILL"}).expect(200)
+        api.post(f"{box.route}/processes", {"command": "exec sleep 600 3<>gate"}).expect(201)
     for number, link in enumerate(links):
         lines = read_reply(link).body.decode().splitlines()
         *pieces, result = (json.loads(line[6:]) for line in lines if line.startswith("data: "))

@@ -1,58 +1,7 @@
 #include "api/rest/bodies.h"
 #include "api/rest/handlers.h"
-#include "http/sse.h"
 
-#include <inttypes.h>
 #include <strings.h>
-
-static json_t *event_data(const struct event *event, bool as_base64)
-{
-    switch (event->kind) {
-    case EVENT_STDOUT:
-    case EVENT_STDERR:
-        return json_pack("{so}", "text", json_from_output(event->bytes, as_base64));
-    case EVENT_DISPLAY:
-        return json_incref(event->display);
-    case EVENT_GAP:
-        return json_pack("{sI}", "bytes", (json_int_t)event->missed_bytes);
-    case EVENT_RESULT:
-        break;
-    }
-    return body_of_result(event->result);
-}
-
-static int send_event(struct http_request *http, const struct event *event, bool as_base64,
-                      bool with_offsets)
-{
-    static const char *const names[] = {
-        [EVENT_STDOUT] = "stdout", [EVENT_STDERR] = "stderr", [EVENT_DISPLAY] = "display",
-        [EVENT_GAP] = "gap",       [EVENT_RESULT] = "result",
-    };
-    scoped_json json_t *data = event_data(event, as_base64);
-    char id[24];
-
-    if (!with_offsets || event->kind == EVENT_RESULT)
-        return sse_send_json(http, names[event->kind], NULL, data);
-
-    snprintf(id, sizeof id, "%" PRIu64, event->offset);
-    json_object_set_new(data, "offset", json_integer((json_int_t)event->offset));
-    return sse_send_json(http, names[event->kind], id, data);
-}
-
-int rest_stream_events(struct api_request *request, struct execution *execution, bool as_base64,
-                       bool with_offsets)
-{
-    struct event event = { 0 };
-
-    TRY(sse_begin(request->http));
-    while (event.kind != EVENT_RESULT) {
-        if (execution_next(execution, deadline_in_ms(SSE_KEEP_ALIVE_MS), &event))
-            TRY(send_event(request->http, &event, as_base64, with_offsets));
-        else
-            TRY(sse_keep_alive(request->http));
-    }
-    return http_stream_end(request->http);
-}
 
 static bool wants_base64(const struct execute_request *execute)
 {

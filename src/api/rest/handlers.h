@@ -46,6 +46,6 @@ int rest_read_number(const struct api_request *request, const char *name, int64_
 /* Answers 200 with {success: true, message}. */
 int rest_respond_done(struct api_request *request, const char *format, ...) PRINTF_LIKE(2, 3);
 
-/* Answers with the execution's events. */
+/* events.c: answers with the execution's events. */
 int rest_stream_events(struct api_request *request, struct execution *execution, bool as_base64,
                        bool with_offsets);
