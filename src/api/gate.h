@@ -41,7 +41,8 @@ void gate_leave(struct gate *gate, struct pass *pass);
 int gate_take(struct gate *gate, struct pass *pass, enum resource resource, size_t amount,
               struct error *err);
 
-/* Sets what the request holds. It is already spent, so only later requests can be refused for it. */
+/* Sets what the request holds. It is already spent, so only later requests can be refused for it.
+ */
 void gate_settle(struct gate *gate, struct pass *pass, enum resource resource, size_t amount);
 
 void gate_mark_endless(struct gate *gate, struct pass *pass);

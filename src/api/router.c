@@ -172,7 +172,7 @@ static int authenticate(struct visit *visit, struct error *err)
         take_tenant(visit);
         return 0;
     case AUTH_FRONT:
-        TRY(front_of(visit)->authenticate(&visit->request, err));
+        TRY(visit->destination.front->front->authenticate(&visit->request, err));
         break;
     }
     return visit->request.tenant ? 0 : error_fail(err, ERROR_UNAUTHORIZED, "no credentials");

@@ -56,7 +56,7 @@ static void cut(struct connection *connection, const char *reason)
 
 static void describe_peer(struct connection *connection)
 {
-    struct sockaddr_storage address;
+    struct sockaddr_storage address = { 0 };
     socklen_t size = sizeof address;
 
     if (getpeername(connection->fd, (struct sockaddr *)&address, &size) < 0)

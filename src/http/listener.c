@@ -54,7 +54,7 @@ bool http_address_is_local(const char *address)
 
 static int describe_tcp(struct listener *listener, bool has_tls, struct error *err)
 {
-    struct sockaddr_storage address;
+    struct sockaddr_storage address = { 0 };
     socklen_t size = sizeof address;
     char host[64], port[16];
 

@@ -1,4 +1,4 @@
-"""openapi.yaml against the running server. tests/unit/openapi.c holds it against the route table."""
+"""openapi.yaml against the running server; tests/unit/openapi.c has the route table."""
 
 import subprocess
 

@@ -22,8 +22,10 @@ static void append_escaped(struct buffer *out, struct slice text)
         if (!needs_escape(c))
             continue;
 
-        char escape[8] = { '\\', c == '\n' ? 'n' : c };
-        if (c != '\n' && (unsigned char)c < ' ')
+        char escape[8] = { '\\', c };
+        if (c == '\n')
+            escape[1] = 'n';
+        else if ((unsigned char)c < ' ')
             hex_encode(&c, 1, stpcpy(escape, "\\u00"));
         buffer_append(out, text.data + start, at - start);
         buffer_append_text(out, escape);
