@@ -19,6 +19,7 @@
 
 #define ATTEMPTS 8 /* At steps that another server, starting or stopping, can undo. */
 #define DYING_PATIENCE_MS 10000
+#define SWEEP_PATIENCE_MS 250 /* One stuck leftover must not hold up every start. */
 
 static const struct {
     const char *name;
@@ -101,9 +102,9 @@ static DIR *open_listing(int dir)
 }
 
 /* Their processes died with their launcher's pid namespace, but may take a moment to go. */
-static void remove_children(int dir)
+static void remove_children(int dir, int patience_ms)
 {
-    struct deadline until = deadline_in_ms(DYING_PATIENCE_MS);
+    struct deadline until = deadline_in_ms(patience_ms);
     scoped(closedir) DIR *listing = open_listing(dir);
 
     for (const struct dirent *entry; listing && (entry = readdir(listing));) {
@@ -134,7 +135,7 @@ static void sweep(int parent)
             continue;
         scoped_fd int dir = openat(parent, entry->d_name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
         if (dir >= 0 && flock(dir, LOCK_EX | LOCK_NB) == 0) {
-            remove_children(dir);
+            remove_children(dir, SWEEP_PATIENCE_MS);
             unlinkat(parent, entry->d_name, AT_REMOVEDIR);
         }
     }
@@ -148,7 +149,7 @@ static int make_locked(int parent, const char *name)
             break;
         scoped_fd int dir = openat(parent, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
         if (dir >= 0 && flock(dir, LOCK_EX) == 0 && faccessat(dir, "cgroup.procs", F_OK, 0) == 0) {
-            remove_children(dir);
+            remove_children(dir, DYING_PATIENCE_MS);
             return MOVE_FD(dir);
         }
     }
@@ -214,7 +215,7 @@ static void dissolve_leaf(const struct hierarchy *hierarchy)
 static void release(const struct cgroups *cgroups, struct hierarchy *hierarchy)
 {
     if (hierarchy->fd >= 0) {
-        remove_children(hierarchy->fd);
+        remove_children(hierarchy->fd, DYING_PATIENCE_MS);
         unlinkat(hierarchy->parent_fd, cgroups->name, AT_REMOVEDIR);
         if (cgroups->unified)
             dissolve_leaf(hierarchy);

@@ -14,7 +14,8 @@ static bool take_step(struct slice *rest, struct step *out)
     memcpy(&header, rest->data, sizeof header);
 
     const char *path = rest->data + sizeof header;
-    *out = (struct step){ header.kind, path, { path + header.path_size + 1, header.data_size } };
+    struct slice data = { path + header.path_size + 1, header.data_size };
+    *out = (struct step){ header.kind, header.modified_s, path, data };
     *rest = slice_after(*rest, sizeof header + header.path_size + 1 + header.data_size + 1);
     return true;
 }

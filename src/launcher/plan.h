@@ -6,6 +6,7 @@
 
 struct step {
     enum step_kind kind;
+    uint32_t modified_s;
     const char *path;
     struct slice data; /* Followed by a NUL. */
 };

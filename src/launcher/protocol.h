@@ -44,6 +44,7 @@ enum step_kind {
 /* Followed by the path and the data, each with a NUL that its size does not count. */
 struct step_header {
     enum step_kind kind;
+    uint32_t modified_s; /* Of a file, or 0 for now. */
     uint32_t path_size;
     uint32_t data_size;
 };

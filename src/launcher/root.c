@@ -107,6 +107,17 @@ static int add_device(int tree, const char *path, struct error *err)
     return tree_attach(tree, path, err);
 }
 
+/* Caches go by a file's date. With a new one on /etc/python3.11/sitecustomize.py, every Python
+ * would spend 2 ms compiling it again. */
+static int add_file(const struct step *step, struct error *err)
+{
+    struct timespec times[2] = { { .tv_sec = step->modified_s }, { .tv_sec = step->modified_s } };
+    TRY(make_file(step->path, step->kind == STEP_FILE ? 0644 : 0755, step->data, err));
+    if (step->modified_s && utimensat(AT_FDCWD, step->path, times, 0) < 0)
+        return error_set(err, errno, "date %s", step->path);
+    return 0;
+}
+
 static int add_link(const char *target, const char *path, struct error *err)
 {
     TRY(make_parents(path, err));
@@ -122,7 +133,7 @@ static int take_step(struct root *root, const struct step *step, int tree, struc
         return make_directories(step->path, err);
     case STEP_FILE:
     case STEP_PROGRAM:
-        result = make_file(step->path, step->kind == STEP_FILE ? 0644 : 0755, step->data, err);
+        result = add_file(step, err);
         break;
     case STEP_LINK:
         result = add_link(step->data.data, step->path, err);

@@ -39,6 +39,12 @@ def test_the_hosts_files_are_not_there(box, public_directory):
     assert box.sh("cut -d: -f1 /etc/passwd").split() == ["root", "user", "nobody"]
 
 
+def test_copied_files_keep_the_date_that_caches_go_by(box):
+    [path, *_] = box.sh("ls /etc/python3*/sitecustomize.py").split()
+
+    assert int(box.sh(f"stat -c %Y {path}")) == int(os.stat(path).st_mtime)
+
+
 def test_only_its_own_folders_are_writable(box):
     mounts = [line.split() for line in box.sh("cat /proc/self/mounts").splitlines()]
     writable = {path for _, path, _, options, *_ in mounts if options.startswith("rw")}

@@ -72,13 +72,20 @@ static const char *const reserved[] = {
     "/proc/", "/sys/", "/dev/", "/.sandboxed/", "/tmp", "/var/tmp", "/etc", SANDBOX_HOME,
 };
 
-static void add_step(struct buffer *plan, enum step_kind kind, const char *path, struct slice data)
+static void add_dated_step(struct buffer *plan, enum step_kind kind, time_t modified,
+                           const char *path, struct slice data)
 {
-    struct step_header header = { kind, (uint32_t)strlen(path), (uint32_t)data.size };
+    struct step_header header = { kind, (uint32_t)modified, (uint32_t)strlen(path),
+                                  (uint32_t)data.size };
     buffer_append(plan, &header, sizeof header);
     buffer_append(plan, path, header.path_size + 1);
     buffer_append(plan, data.data, data.size);
     buffer_append(plan, "", 1);
+}
+
+static void add_step(struct buffer *plan, enum step_kind kind, const char *path, struct slice data)
+{
+    add_dated_step(plan, kind, 0, path, data);
 }
 
 static void add_copy(struct buffer *plan, const char *path);
@@ -112,8 +119,8 @@ static void add_copy(struct buffer *plan, const char *path)
     } else if (S_ISREG(file.st_mode)) {
         scoped_buffer struct buffer contents = BUFFER(plan->ceiling);
         if (file_read(AT_FDCWD, path, &contents, NULL) == 0)
-            add_step(plan, file.st_mode & S_IXOTH ? STEP_PROGRAM : STEP_FILE, path,
-                     buffer_slice(&contents));
+            add_dated_step(plan, file.st_mode & S_IXOTH ? STEP_PROGRAM : STEP_FILE, file.st_mtime,
+                           path, buffer_slice(&contents));
     }
 }
 
