@@ -93,7 +93,7 @@ static int await_backend(struct instance *instance, const struct party *party,
                          limit_seconds);
             return abandon(instance, err);
         }
-        TRY(pause_for(instance, party, 0, until, err));
+        TRY(pause_for(instance, party, 1, until, err));
     }
 }
 

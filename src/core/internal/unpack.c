@@ -18,7 +18,9 @@
 #endif
 
 #define SIGNATURE_SIZE 4
-#define TAR_OVERHEAD 2048 /* For each entry, on top of max_archive_mb: headers and padding. */
+#define ZIP "PK\3\4"
+#define EMPTY_ZIP "PK\5\6" /* Which libarchive takes for no archive at all. */
+#define TAR_OVERHEAD 2048  /* For each entry, on top of max_archive_mb: headers and padding. */
 
 DEFINE_SCOPED(struct archive *, archive_read_free)
 
@@ -229,8 +231,10 @@ static int unpack(struct unpacker *unpacker)
         return error_set(&unpacker->err, ENOMEM, "read the archive");
     TRY(peek(unpacker));
     struct slice start = { unpacker->input, unpacker->peeked };
-    bool is_zip = slice_starts_with(start, "PK\3\4") || slice_starts_with(start, "PK\5\6");
-    return is_zip ? unpack_zip(unpacker, archive) : unpack_tar(unpacker, archive);
+    if (slice_starts_with(start, EMPTY_ZIP))
+        return copy_input(unpacker, -1);
+    return slice_starts_with(start, ZIP) ? unpack_zip(unpacker, archive)
+                                         : unpack_tar(unpacker, archive);
 }
 
 static void *run(void *argument)

@@ -1,0 +1,388 @@
+/* What the core does by itself, where a real backend or guest would hide it or be slow to show it.
+ */
+#include "unit/unit.h"
+
+#include "core/execution.h"
+#include "core/internal/capture.h"
+#include "core/scripted_guest.h"
+#include "core/token.h"
+#include "support/log.h"
+
+#include <signal.h>
+
+#define SET(stand_in, field, value)                                                                \
+    do {                                                                                           \
+        LOCK_SCOPE(&(stand_in)->lock);                                                             \
+        (stand_in)->field = (value);                                                               \
+    } while (0)
+
+#define assert_says(text, part)                                                                    \
+    if (!strstr(text, part))                                                                       \
+    fail_msg("\"%s\" lacks \"%s\"", text, part)
+
+static const struct execute_request command = { .command = { "true", 4 } };
+
+static bool succeeds(struct link *link, UNUSED const struct message *request)
+{
+    return say(link, MESSAGE(STARTED, .pid = 2)) &&
+           say(link, MESSAGE(FINISHED, .outcome = WIRE_EXITED));
+}
+
+static bool dies_midway(struct link *link, UNUSED const struct message *request)
+{
+    say(link, MESSAGE(STARTED, .pid = 2));
+    say(link, MESSAGE(OUTPUT, .data = slice_of("so far")));
+    return false;
+}
+
+static bool stops_when_told(struct link *link, const struct message *request)
+{
+    return say(link, request->type == MESSAGE_CANCEL ? MESSAGE(FINISHED, .outcome = WIRE_CANCELLED)
+                                                     : MESSAGE(STARTED, .pid = 2));
+}
+
+struct world {
+    struct stand_in *stand_in;
+    struct replica *replicas[2];
+    struct caller *one, *other;
+};
+
+/* A second replica makes the backend a shared one. */
+static struct world world_open(size_t replicas, const char *yaml)
+{
+    struct world world = { stand_in_new(connect_to_script) };
+    guest_script = succeeds;
+    world.stand_in->backend.is_shared = replicas > 1;
+    for (size_t i = 0; i < replicas; i++)
+        world.replicas[i] = replica_open(world.stand_in, yaml);
+    world.one = &world.replicas[0]->caller;
+    world.other = &world.replicas[replicas - 1]->caller;
+    return world;
+}
+
+static void world_close(struct world *world)
+{
+    for (size_t i = 0; i < COUNT_OF(world->replicas); i++) {
+        if (world->replicas[i])
+            replica_close(world->replicas[i]);
+    }
+    FINISH(world->stand_in);
+}
+
+#define scoped_world scoped_value(world_close)
+#define scoped_box scoped(sandbox_release)
+
+static struct sandbox *create(const struct caller *caller, struct create_request request)
+{
+    struct sandbox *box = NULL;
+    struct error err;
+    request.language = "bash";
+    if (sandbox_create(caller, &request, &box, &err) < 0)
+        fail_msg("create: %s", err.message);
+    return box;
+}
+
+static enum error_code refusal_of(const struct caller *caller, struct create_request request)
+{
+    struct sandbox *box = NULL;
+    struct error err = { 0 };
+    request.language = "bash";
+    assert_true(sandbox_create(caller, &request, &box, &err) < 0);
+    return err.code;
+}
+
+static struct sandbox *find(const struct caller *caller, const struct sandbox *box)
+{
+    struct sandbox *found = NULL;
+    assert_int_equal(sandbox_find(caller, sandbox_record(box)->id, NULL, &found, NULL), 0);
+    return found;
+}
+
+static void assert_ended(const struct caller *caller, const struct sandbox *box, const char *reason)
+{
+    struct sandbox *found = NULL;
+    struct error err = { 0 };
+    assert_int_equal(sandbox_find(caller, sandbox_record(box)->id, NULL, &found, &err), -ENOENT);
+    assert_says(err.message, reason);
+}
+
+static enum outcome outcome_in(struct sandbox *box)
+{
+    scoped_result struct result result = { 0 };
+    assert_int_equal(sandbox_execute(box, &command, &result, NULL), 0);
+    return result.outcome;
+}
+
+enum stage { LIVE, CLAIMED, WARM, OFFERED };
+
+static size_t count_of(struct stand_in *stand_in, enum stage stage)
+{
+    LOCK_SCOPE(&stand_in->lock);
+    size_t count = 0;
+    for (struct slot *slot = stand_in->slots; slot < stand_in->slots + MAX_SLOTS; slot++) {
+        bool is_at[] = { *slot->record.id, *slot->claimed_as, !*slot->record.id, slot->is_offered };
+        count += *slot->record.handle && is_at[stage];
+    }
+    return count;
+}
+
+TEST(a_capture_keeps_the_head_and_the_tail_however_it_is_fed)
+{
+    const char *text = "abcdefghijklmnopqrstuvwxyz";
+    for (int cap = 0; cap <= 27; cap++) {
+        for (size_t step = 1; step <= 26; step++) {
+            struct capture capture = CAPTURE((size_t)cap);
+            for (struct slice rest = slice_of(text); rest.size > 0; rest = slice_after(rest, step))
+                capture_add(&capture, (struct slice){ rest.data, MIN(step, rest.size) });
+
+            scoped_buffer struct buffer got = capture_take(&capture, (size_t)cap, true);
+            scoped_free char *want =
+                cap >= 26 ? xstrdup(text)
+                          : xformat("%.*s\n[... %d bytes truncated ...]\n%s", cap / 2, text,
+                                    26 - cap, text + 26 - (cap - cap / 2));
+            assert_string_equal(buffer_text(&got), want);
+        }
+    }
+}
+
+TEST(a_token_holds_on_any_replica_and_for_one_purpose)
+{
+    scoped_world struct world world = world_open(2, "{}");
+    scoped_free char *token = token_sign(world.one->core, "door", "red é");
+    scoped_free char *text = token_verify(world.other->core, "door", token);
+    assert_string_equal(text, "red é");
+    assert_null(token_verify(world.one->core, "window", token));
+    assert_null(token_verify(world.one->core, "door", NULL));
+    assert_null(token_verify(world.one->core, "door", ""));
+    for (char *c = token; *c; c++) {
+        *c ^= 1;
+        assert_null(token_verify(world.one->core, "door", token));
+        *c ^= 1;
+    }
+}
+
+TEST(calls_share_one_connection)
+{
+    scoped_world struct world world = world_open(1, "{}");
+    guest_dials = 0;
+    scoped_box struct sandbox *box = create(world.one, (struct create_request){ 0 });
+    for (int i = 0; i < 10; i++)
+        assert_int_equal(outcome_in(box), OUTCOME_EXITED);
+    assert_int_equal(guest_dials, 1);
+}
+
+TEST(a_cut_call_is_told_what_the_backend_knows)
+{
+    static const struct {
+        struct ending ending;
+        enum outcome outcome;
+        const char *says;
+    } cases[] = {
+        { { ENDING_NONE }, OUTCOME_LOST, "connection to it was cut" },
+        { { ENDING_OUT_OF_MEMORY }, OUTCOME_OUT_OF_MEMORY, "memory limit of 1024 MiB" },
+        { { ENDING_LOST, "its node burned" }, OUTCOME_LOST, "its node burned" },
+    };
+    scoped_world struct world world = world_open(1, "ceilings: {memory_mb: 1024}");
+    scoped_box struct sandbox *box = create(world.one, (struct create_request){ 0 });
+    guest_script = dies_midway;
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        scoped_result struct result result = { 0 };
+        SET(world.stand_in, ending, cases[i].ending);
+        assert_int_equal(sandbox_execute(box, &command, &result, NULL), 0);
+        assert_int_equal(result.outcome, cases[i].outcome);
+        assert_string_equal(buffer_text(&result.stdout_text), "so far");
+        assert_says(result.error, cases[i].says);
+    }
+    assert_ended(world.one, box, "its node burned");
+}
+
+TEST(a_bell_and_a_drain_cancel_a_call)
+{
+    scoped_world struct world world = world_open(1, "{}");
+    scoped_value(bell_close) struct bell bell = BELL_CLOSED;
+    assert_int_equal(bell_open(&bell, NULL), 0);
+    scoped_box struct sandbox *box = create(world.one, (struct create_request){ 0 });
+    world.one->cancel.bell = &bell;
+    scoped_box struct sandbox *belled = find(world.one, box);
+    scoped(execution_close) struct execution *first = NULL;
+    scoped(execution_close) struct execution *second = NULL;
+    struct event event;
+
+    guest_script = stops_when_told;
+    assert_int_equal(execution_start(belled, &command, OUTPUT_CAPTURED, &first, NULL), 0);
+    assert_int_equal(execution_start(box, &command, OUTPUT_CAPTURED, &second, NULL), 0);
+    bell_ring(&bell);
+    assert_true(execution_next(first, DEADLINE_NEVER, &event));
+    assert_string_equal(event.result->error, "cancelled: the caller gave up");
+    assert_false(execution_next(second, DEADLINE_NOW, &event));
+
+    core_drain(world.one->core, DEADLINE_NOW);
+    assert_true(execution_next(second, DEADLINE_NEVER, &event));
+    assert_string_equal(event.result->error, "cancelled: the server is shutting down");
+    assert_int_equal(refusal_of(world.one, (struct create_request){ 0 }),
+                     ERROR_BACKEND_UNAVAILABLE);
+}
+
+TEST(the_server_ends_sandboxes_whose_guests_will_not)
+{
+    scoped_world struct world world = world_open(1, "{}");
+    scoped_box struct sandbox *old = create(world.one, (struct create_request){ 0 });
+    scoped_box struct sandbox *idle = create(world.one, (struct create_request){ 0 });
+    scoped_box struct sandbox *spared = create(world.one, (struct create_request){ 0 });
+    sandbox_change(old, &(struct change_request){ .ttl_seconds = GIVEN(0.01) }, NULL);
+    sandbox_change(idle, &(struct change_request){ .idle_timeout_seconds = GIVEN(0.01) }, NULL);
+
+    AWAIT(count_of(world.stand_in, LIVE) == 1);
+    assert_ended(world.one, old, "lifetime");
+    assert_ended(world.one, idle, "idle for 0.01 s");
+    assert_int_equal(outcome_in(spared), OUTCOME_EXITED);
+}
+
+TEST(a_slow_start_is_finished_with_nobody_waiting_and_serves_any_replica)
+{
+    scoped_world struct world world = world_open(2, "{}");
+    SET(world.stand_in, holds_starts, true);
+    scoped_box struct sandbox *box =
+        create(world.one, (struct create_request){ .wait_seconds = GIVEN(0) });
+    scoped_box struct sandbox *seen = find(world.other, box);
+    assert_int_equal(sandbox_record(box)->status, SANDBOX_STARTING);
+    assert_int_equal(sandbox_record(seen)->status, SANDBOX_STARTING);
+
+    SET(world.stand_in, holds_starts, false);
+    assert_int_equal(outcome_in(seen), OUTCOME_EXITED);
+    assert_int_equal(count_of(world.stand_in, CLAIMED), 1);
+}
+
+TEST(a_start_that_never_comes_is_given_up)
+{
+    scoped_world struct world world = world_open(1, "start_timeout_seconds: 0.1");
+    SET(world.stand_in, holds_starts, true);
+    assert_int_equal(refusal_of(world.one, (struct create_request){ 0 }),
+                     ERROR_BACKEND_UNAVAILABLE);
+    AWAIT(count_of(world.stand_in, LIVE) == 0);
+}
+
+TEST(a_sandbox_that_a_dead_replica_left_unclaimed_runs_nothing)
+{
+    scoped_world struct world world = world_open(2, "guest_timeout_seconds: 0.1");
+    SET(world.stand_in, holds_starts, true);
+    struct sandbox *box = create(world.one, (struct create_request){ .wait_seconds = GIVEN(0) });
+    scoped_box struct sandbox *seen = find(world.other, box);
+    sandbox_release(box);
+    replica_close(MOVE(world.replicas[0]));
+    SET(world.stand_in, holds_starts, false);
+
+    struct result result = { 0 };
+    struct error err = { 0 };
+    AWAIT(sandbox_execute(seen, &command, &result, &err) == -ENOENT);
+    assert_says(err.message, "went away");
+    AWAIT(count_of(world.stand_in, LIVE) == 0);
+}
+
+TEST(quotas_and_names_hold_across_replicas)
+{
+    scoped_world struct world world = world_open(2, "{}");
+    world.one->tenant = world.other->tenant = &(struct tenant){ "red", .max_sandboxes = 2 };
+    struct create_request named = { .name = "only", .unique_name = true };
+
+    scoped_box struct sandbox *first = create(world.one, named);
+    assert_int_equal(refusal_of(world.other, named), ERROR_CONFLICT);
+    scoped_box struct sandbox *second = create(world.other, (struct create_request){ 0 });
+    assert_int_equal(refusal_of(world.one, (struct create_request){ 0 }), ERROR_QUOTA_EXCEEDED);
+
+    scoped_box struct sandbox *seen = NULL;
+    assert_int_equal(sandbox_find(world.other, "only", NULL, &seen, NULL), 0);
+    assert_int_equal(sandbox_destroy(seen, false, NULL), 0);
+    sandbox_release(create(world.one, named));
+}
+
+TEST(replicas_share_one_pool_and_leave_nothing_over)
+{
+    scoped_world struct world world = world_open(2, "pool: {size: 3, runtimes: [bash]}");
+    struct stand_in *stand_in = world.stand_in;
+    AWAIT(count_of(stand_in, OFFERED) == 3 && count_of(stand_in, WARM) == 3);
+    for (int i = 0; i < 8; i++)
+        sandbox_release(create(i % 2 ? world.one : world.other, (struct create_request){ 0 }));
+    assert_int_equal(count_of(stand_in, CLAIMED), 8);
+    AWAIT(count_of(stand_in, OFFERED) == 3 && count_of(stand_in, WARM) == 3);
+
+    replica_close(MOVE(world.replicas[0]));
+    AWAIT(count_of(stand_in, OFFERED) == 3);
+    replica_close(MOVE(world.replicas[1]));
+    assert_int_equal(count_of(stand_in, WARM), 0);
+    assert_int_equal(count_of(stand_in, LIVE), 8);
+}
+
+static struct stream *connect_unless_first(struct stand_in *stand_in, struct slot *slot)
+{
+    return slot == stand_in->slots ? NULL : connect_to_script(stand_in, slot);
+}
+
+TEST(a_warm_sandbox_that_died_costs_the_caller_nothing)
+{
+    scoped_world struct world world = world_open(1, "pool: {size: 1}");
+    struct record dead = { .shape = { "bash", "default" } };
+    dead.shape.limits = core_parts(world.one->core)->settings->defaults.limits;
+    SET(world.stand_in, connect, connect_unless_first);
+    stand_in_create(&world.stand_in->backend, &dead, NULL);
+    stand_in_offer(&world.stand_in->backend, &dead, NULL);
+
+    scoped_result struct result result = { 0 };
+    assert_int_equal(
+        sandbox_run(world.one, &(struct create_request){ "bash" }, &command, &result, NULL), 0);
+    assert_true(result_is_success(&result));
+    AWAIT(count_of(world.stand_in, LIVE) == 0);
+}
+
+TEST(a_private_server_renews_its_leases)
+{
+    scoped_world struct world world = { stand_in_new(connect_to_script) };
+    world.stand_in->backend.needs_lease = true;
+    world.replicas[0] = replica_open(world.stand_in, "{lease_seconds: 2, pool: {size: 2}}");
+    guest_leases = 0;
+    sandbox_release(create(&world.replicas[0]->caller, (struct create_request){ 0 }));
+    assert_true(guest_leases >= 1);
+    AWAIT(guest_leases >= 2);
+    assert_int_equal(count_of(world.stand_in, WARM), 0);
+}
+
+TEST(images_and_root_need_the_operators_leave)
+{
+    scoped_world struct world world = { stand_in_new(connect_to_script) };
+    world.stand_in->backend.has_images = true;
+    world.replicas[0] = replica_open(world.stand_in, "allowed_images: ['registry.test/team/*']");
+    const struct caller *caller = &world.replicas[0]->caller;
+
+    scoped_box struct sandbox *box =
+        create(caller, (struct create_request){ .image = "registry.test/team/task:1" });
+    assert_string_equal(sandbox_record(box)->shape.image, "registry.test/team/task:1");
+    assert_int_equal(refusal_of(caller, (struct create_request){ .image = "registry.test/other" }),
+                     ERROR_FORBIDDEN);
+    assert_int_equal(
+        refusal_of(caller, (struct create_request){ .image = "registry.test/team/../x" }),
+        ERROR_INVALID_REQUEST);
+    assert_int_equal(refusal_of(caller, (struct create_request){ .root = true }), ERROR_FORBIDDEN);
+}
+
+int main(void)
+{
+    signal(SIGPIPE, SIG_IGN);
+    log_configure(LOG_LEVEL_ERROR, false);
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_capture_keeps_the_head_and_the_tail_however_it_is_fed),
+        cmocka_unit_test(a_token_holds_on_any_replica_and_for_one_purpose),
+        cmocka_unit_test(calls_share_one_connection),
+        cmocka_unit_test(a_cut_call_is_told_what_the_backend_knows),
+        cmocka_unit_test(a_bell_and_a_drain_cancel_a_call),
+        cmocka_unit_test(the_server_ends_sandboxes_whose_guests_will_not),
+        cmocka_unit_test(a_slow_start_is_finished_with_nobody_waiting_and_serves_any_replica),
+        cmocka_unit_test(a_start_that_never_comes_is_given_up),
+        cmocka_unit_test(a_sandbox_that_a_dead_replica_left_unclaimed_runs_nothing),
+        cmocka_unit_test(quotas_and_names_hold_across_replicas),
+        cmocka_unit_test(replicas_share_one_pool_and_leave_nothing_over),
+        cmocka_unit_test(a_warm_sandbox_that_died_costs_the_caller_nothing),
+        cmocka_unit_test(a_private_server_renews_its_leases),
+        cmocka_unit_test(images_and_root_need_the_operators_leave),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
