@@ -36,6 +36,9 @@ def test_a_file_goes_where_cp_would_put_it(cli, sandbox, tmp_path):
 
     cli("cp", "-", f"{box}:piped", input=data)
     assert cli("cp", f"{box}:piped", "-").stdout == data
+    with (tmp_path / "redirected").open("wb") as file:
+        assert cli.start("cp", f"{box}:piped", "/dev/fd/1", stdout=file).wait(PATIENCE) == 0
+    assert (tmp_path / "redirected").read_bytes() == data
     sandbox.sh("chmod 4755 piped; touch empty; ln -s piped link")
     (tmp_path / "here").mkdir()
     for source, target in [("piped", "here"), ("link", "here/renamed"), ("empty", "here/")]:

@@ -134,3 +134,5 @@ def test_forward_carries_many_connections_both_ways(cli, sandbox):
         assert link.recv(1) == b"x"
         forwarder.send_signal(signal.SIGINT)
         assert forwarder.wait(PATIENCE) == -signal.SIGINT
+        with pytest.raises(ConnectionResetError):
+            link.recv(1)

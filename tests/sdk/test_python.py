@@ -6,6 +6,7 @@ import inspect
 import io
 import os
 import pickle
+import re
 import subprocess
 import sys
 import tarfile
@@ -15,7 +16,14 @@ from datetime import timedelta
 import pytest
 
 from harness import ROOT, wait_until
-from sdk.support import SANDBOX, is_running, mock_server, private_environment, unique_sleep
+from sdk.support import (
+    SANDBOX,
+    client_environment,
+    is_running,
+    mock_server,
+    private_environment,
+    unique_sleep,
+)
 
 SOURCE = ROOT / "sdk/python/src"
 sys.path.insert(0, str(SOURCE))
@@ -198,6 +206,29 @@ def test_background_processes(box):
     sleeper = box.start(["sleep", "600"])
     sleeper.signal("SIGKILL")
     assert sleeper.wait().signal == "SIGKILL"
+
+
+def test_an_endless_upload_ends_with_its_refusal(sandboxes):
+    def answer(exchange):
+        if exchange.command == "PUT":
+            exchange.reply({"code": "disk_full", "error": "no room"}, 507)
+            exchange.rfile.read(64 << 20)
+            exchange.hang_up()
+        else:
+            exchange.reply(SANDBOX)
+
+    with mock_server(answer) as server, open("/dev/zero", "rb") as zeroes, refused("disk_full"):
+        sandboxes.attach("mock", client=Client(server.url)).write_file("f", zeroes)
+
+
+@pytest.mark.slow
+def test_the_manuals_programs_run(api):
+    programs = re.findall(r"```python\n(.*?)```", (ROOT / "docs/sdks.md").read_text(), re.DOTALL)
+    environment = client_environment(api.url, api.key, PYTHONPATH=SOURCE)
+    printed = [
+        subprocess.check_output([sys.executable, "-c", p], env=environment) for p in programs
+    ]
+    assert printed == [b"7\na\nb\n", b"[0, 1, 4, 9]\n"]
 
 
 def test_tasks_run_at_once_and_cancelling_one_kills_its_code(client):

@@ -215,7 +215,7 @@ int sandboxed_end_session(sandboxed_sandbox *sandbox, const char *session, sandb
 int sandboxed_write_file(sandboxed_sandbox *sandbox, const char *path, const void *bytes,
                          size_t size, sandboxed_error *error);
 
-/* Gives the contents, of up to 1 GiB, followed by a NUL. Free them with free. `size` may be NULL.
+/* Gives the contents, followed by a NUL. Free them with free. `size` may be NULL.
  */
 char *sandboxed_read_file(sandboxed_sandbox *sandbox, const char *path, size_t *size,
                           sandboxed_error *error);

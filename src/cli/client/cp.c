@@ -63,11 +63,6 @@ static char *path_inside(const char *directory, const char *source)
 static ptrdiff_t read_local(void *context, char *bytes, size_t size)
 {
     struct copy *copy = context;
-    struct pollfd fds[] = { { copy->fd, POLLIN }, { remote_interrupt_fd(), POLLIN } };
-    io_poll(fds, COUNT_OF(fds), DEADLINE_NEVER);
-    if (remote_interrupted())
-        return -1;
-
     ssize_t count = io_read(copy->fd, bytes, size, DEADLINE_NEVER);
     if (count < 0)
         copy->fd_failure = (int)count;
@@ -211,6 +206,7 @@ static int download_file(struct copy *copy, const char *source, const char *targ
     scoped_free char *partial =
         xformat("%.*s.sandboxed-XXXXXX", slash ? (int)(slash + 1 - target) : 0, target);
     mode_t mode = examine_remote_file(copy, source);
+    TRY(remote_defer_interrupts(copy->remote.client, err));
 
     int result = download_to(copy, source, mkstemp(partial), target, err);
     if (result == 0 && (fchmod(copy->fd, mode) < 0 || rename(partial, target) < 0))
@@ -228,22 +224,31 @@ static int download_tree(struct copy *copy, const char *source, const char *targ
     return copy_tree(copy, false, target, source, err);
 }
 
+/* Something to write to, not to replace: a pipe, a device, or a name such as /dev/stdout. */
+static bool is_stream(const char *path)
+{
+    struct stat status;
+    if (lstat(path, &status) < 0 || S_ISREG(status.st_mode))
+        return false;
+    return !S_ISLNK(status.st_mode) || text_starts_with(path, "/dev/std") ||
+           text_starts_with(path, "/dev/fd/") || text_starts_with(path, "/proc/self/fd/");
+}
+
 static int copy_out(struct copy *copy, const char *source, const char *target, char **landed,
                     struct error *err)
 {
     struct stat status;
     bool to_stdout = text_equal(target, "-");
-    bool exists = !to_stdout && stat(target, &status) == 0;
-    bool into = exists && S_ISDIR(status.st_mode);
+    bool into = !to_stdout && stat(target, &status) == 0 && S_ISDIR(status.st_mode);
     *landed = into ? path_inside(target, source) : xstrdup(target);
     if (to_stdout) {
         copy->progress.on_terminal &= !isatty(STDOUT_FILENO);
         return download_to(copy, source, dup(STDOUT_FILENO), "to standard output", err);
     }
     if (!is_remote_directory(&copy->remote, source)) {
-        bool is_device = exists && !into && !S_ISREG(status.st_mode);
-        return is_device ? download_to(copy, source, open(target, O_WRONLY), target, err)
-                         : download_file(copy, source, *landed, err);
+        if (!into && is_stream(target))
+            return download_to(copy, source, open(target, O_WRONLY | O_TRUNC), target, err);
+        return download_file(copy, source, *landed, err);
     }
 
     /* An earlier copy may have brought it from the sandbox. */

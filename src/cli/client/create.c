@@ -71,10 +71,9 @@ static int ask_for_sandbox(struct remote *remote, const struct arguments *argume
     TRY(read_limits(arguments, &wanted, err));
 
     /* A cancelled call would leave a sandbox whose id nobody knows. */
-    remote_allow_cancelling(remote, false);
+    TRY(remote_defer_interrupts(NULL, err));
     remote->sandbox =
         sandboxed_create(remote->client, arguments->operands.items[0], &wanted, &remote->failure);
-    remote_allow_cancelling(remote, true);
     return remote->sandbox ? 0 : remote_failed(remote, err);
 }
 

@@ -36,7 +36,7 @@ static bool destroy_one(struct remote *remote, const struct arguments *arguments
     struct error err = { 0 };
     bool destroyed = remote_post(remote, "/api/v1/sandbox/destroy", request, NULL, &err) == 0;
 
-    if (!destroyed && !remote_interrupted())
+    if (!destroyed)
         fprintf(stderr, "sandboxed: %s\n", err.message);
     if (report)
         json_array_append_new(report, json_pack("{s:o, s:b, s:s*, s:s*}", "sandbox",
@@ -62,7 +62,7 @@ static int destroy(const struct arguments *arguments, struct error *err)
 
     scoped_json json_t *report = argument_given(arguments, "json") ? json_array() : NULL;
     bool all_destroyed = true;
-    for (size_t i = 0; i < ids.count && !remote_interrupted(); i++)
+    for (size_t i = 0; i < ids.count; i++)
         all_destroyed &= destroy_one(&remote, arguments, ids.items[i], report);
     if (report)
         print_json_line(report);

@@ -123,8 +123,6 @@ static int exec(const struct arguments *arguments, struct error *err)
     scoped_remote struct remote remote = { 0 };
     TRY(remote_open(&remote, arguments, err));
     TRY(remote_attach(&remote, arguments->operands.items[0], err));
-    if (remote_interrupted())
-        return EXIT_OWN_FAILURE;
 
     sandboxed_result *result = start(&remote, arguments, buffer_text(&source), &wanted);
     if (write_failure == -EPIPE)

@@ -21,18 +21,8 @@ struct listener {
     int64_t port;
 };
 
-struct forwarder {
-    struct remote remote;
-    struct listener listeners[MAX_PORTS];
-    size_t count;
-
-    pthread_mutex_t lock;
-    pthread_cond_t connection_ended;
-    size_t connections;
-};
-
 struct connection {
-    struct forwarder *forwarder;
+    const struct remote *remote;
     int fd;
     int64_t port;
 };
@@ -100,106 +90,86 @@ static void announce(const struct listener *listener, const char *address, const
     fflush(stdout);
 }
 
-static void carry(const struct connection *connection)
+static void set_reset_on_close(int fd, bool resets)
 {
-    scoped_free char *route = xformat("/ports/%d", (int)connection->port);
-    scoped_relay struct relay relay = { connection->fd, connection->fd, slice_of("") };
-    struct error err;
-    if (relay_open(&relay, &connection->forwarder->remote, route, &err) < 0)
-        fprintf(stderr, "sandboxed: %s\n", err.message);
-    else
-        relay_run(&relay, -1);
-
-    /* A reset, so that what was cut short does not look complete. */
-    if (!relay.output_ended)
-        setsockopt(connection->fd, SOL_SOCKET, SO_LINGER, &(struct linger){ .l_onoff = 1 },
-                   sizeof(struct linger));
+    setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){ .l_onoff = resets },
+               sizeof(struct linger));
 }
 
-static void *serve_connection(void *context)
+static void *carry(void *context)
 {
     scoped_free struct connection *connection = context;
-    carry(connection);
-    fd_close(&connection->fd);
-
-    struct forwarder *forwarder = connection->forwarder;
-    LOCK_SCOPE(&forwarder->lock);
-    forwarder->connections--;
-    pthread_cond_signal(&forwarder->connection_ended);
-    return NULL;
-}
-
-static int accept_connection(struct forwarder *forwarder, const struct listener *listener)
-{
-    scoped_fd int fd = accept(listener->fd, NULL, NULL);
-    if (fd < 0)
-        return error_negated(errno);
+    scoped_fd int fd = connection->fd;
     io_set_nonblocking(fd);
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
 
-    scoped_free struct connection *connection = NEW(struct connection);
-    *connection = (struct connection){ forwarder, fd, listener->port };
-    pthread_t thread;
-    LOCK_SCOPE(&forwarder->lock);
-    TRY(thread_start(&thread, serve_connection, connection, NULL));
-    pthread_detach(thread);
-    forwarder->connections++;
-    connection = NULL;
-    fd = -1;
-    return 0;
+    /* So that what is cut short, even by this process's death, does not look complete. */
+    set_reset_on_close(fd, true);
+
+    scoped_free char *route = xformat("/ports/%d", (int)connection->port);
+    scoped_relay struct relay relay = { fd, fd, slice_of("") };
+    struct error err;
+    if (relay_open(&relay, connection->remote, route, &err) < 0)
+        fprintf(stderr, "sandboxed: %s\n", err.message);
+    else
+        relay_run(&relay, -1);
+    set_reset_on_close(fd, !relay.output_ended);
+    return NULL;
 }
 
-static void serve(struct forwarder *forwarder)
+static int accept_connection(const struct remote *remote, const struct listener *listener)
 {
-    struct pollfd fds[1 + MAX_PORTS] = { { remote_interrupt_fd(), POLLIN } };
-    for (size_t i = 0; i < forwarder->count; i++)
-        fds[1 + i] = (struct pollfd){ forwarder->listeners[i].fd, POLLIN };
+    int fd = accept(listener->fd, NULL, NULL);
+    if (fd < 0)
+        return error_negated(errno);
 
-    while (!remote_interrupted()) {
-        io_poll(fds, 1 + forwarder->count, DEADLINE_NEVER);
-        for (size_t i = 0; i < forwarder->count; i++) {
-            /* Out of descriptors, say: the connection waits, and trying again at once would spin.
-             */
-            if (fds[1 + i].revents && accept_connection(forwarder, &forwarder->listeners[i]) < 0)
-                io_wait(remote_interrupt_fd(), POLLIN, deadline_in_ms(ACCEPT_PAUSE_MS));
+    struct connection *connection = NEW(struct connection);
+    *connection = (struct connection){ remote, fd, listener->port };
+    pthread_t thread;
+    int result = thread_start(&thread, carry, connection, NULL);
+    if (result == 0)
+        return pthread_detach(thread);
+    fd_close(&fd);
+    free(connection);
+    return result;
+}
+
+/* Until a signal ends the process. */
+static _Noreturn void serve(const struct remote *remote, const struct listener *listeners,
+                            size_t count)
+{
+    struct pollfd fds[MAX_PORTS];
+    for (size_t i = 0; i < count; i++)
+        fds[i] = (struct pollfd){ listeners[i].fd, POLLIN };
+
+    for (;;) {
+        io_poll(fds, count, DEADLINE_NEVER);
+        for (size_t i = 0; i < count; i++) {
+            /* When descriptors have run out, trying again at once would spin. */
+            if (fds[i].revents && accept_connection(remote, &listeners[i]) < 0)
+                poll(NULL, 0, ACCEPT_PAUSE_MS);
         }
     }
 }
 
-static void forwarder_close(struct forwarder *forwarder)
-{
-    for (size_t i = 0; i < forwarder->count; i++)
-        fd_close(&forwarder->listeners[i].fd);
-
-    pthread_mutex_lock(&forwarder->lock);
-    while (forwarder->connections > 0)
-        pthread_cond_wait(&forwarder->connection_ended, &forwarder->lock);
-    pthread_mutex_unlock(&forwarder->lock);
-    remote_close(&forwarder->remote);
-}
-
 static int forward(const struct arguments *arguments, struct error *err)
 {
-    scoped_value(forwarder_close) struct forwarder forwarder = {
-        .lock = PTHREAD_MUTEX_INITIALIZER,
-        .connection_ended = PTHREAD_COND_INITIALIZER,
-    };
     const char *address = argument_text(arguments, "address");
     address = address ? address : "127.0.0.1";
-    for (size_t i = 1; i < arguments->operands.count; i++) {
-        struct listener *listener = &forwarder.listeners[forwarder.count++];
-        listener->fd = -1;
-        TRY(parse_ports(arguments->operands.items[i], listener, err));
-        TRY(listen_on(address, listener, err));
+    struct listener listeners[MAX_PORTS];
+    size_t count = arguments->operands.count - 1;
+    for (size_t i = 0; i < count; i++) {
+        TRY(parse_ports(arguments->operands.items[1 + i], &listeners[i], err));
+        TRY(listen_on(address, &listeners[i], err));
     }
-    TRY(remote_open(&forwarder.remote, arguments, err));
-    TRY(remote_attach(&forwarder.remote, arguments->operands.items[0], err));
 
-    for (size_t i = 0; i < forwarder.count; i++)
-        announce(&forwarder.listeners[i], address, sandboxed_get_info(forwarder.remote.sandbox)->id,
+    scoped_remote struct remote remote = { 0 };
+    TRY(remote_open(&remote, arguments, err));
+    TRY(remote_attach(&remote, arguments->operands.items[0], err));
+    for (size_t i = 0; i < count; i++)
+        announce(&listeners[i], address, sandboxed_get_info(remote.sandbox)->id,
                  argument_given(arguments, "json"));
-    serve(&forwarder);
-    return 0;
+    serve(&remote, listeners, count);
 }
 
 const struct command forward_command = {

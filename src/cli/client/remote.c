@@ -27,9 +27,12 @@ static void interrupt(int number)
         sandboxed_cancel(client);
 }
 
-static void catch_interrupts(void)
+int remote_defer_interrupts(sandboxed_client *client, struct error *err)
 {
     static const int signals[] = { SIGINT, SIGTERM, SIGHUP };
+
+    TRY(bell_open(&interruption, err));
+    atomic_store(&interruptible, client);
 
     /* A second signal does not wait for the cleaning up. */
     struct sigaction action = { .sa_handler = interrupt, .sa_flags = (int)SA_RESETHAND };
@@ -38,6 +41,7 @@ static void catch_interrupts(void)
         if (sigaction(signals[i], NULL, &previous) == 0 && previous.sa_handler != SIG_IGN)
             sigaction(signals[i], &action, NULL);
     }
+    return 0;
 }
 
 int remote_open(struct remote *remote, const struct arguments *arguments, struct error *err)
@@ -47,12 +51,7 @@ int remote_open(struct remote *remote, const struct arguments *arguments, struct
         url = getenv("SANDBOXED_URL");
 
     remote->client = sandboxed_open(url && *url ? url : DEFAULT_URL, NULL, &remote->failure);
-    if (!remote->client)
-        return remote_failed(remote, err);
-    TRY(bell_open(&interruption, err));
-    remote_allow_cancelling(remote, true);
-    catch_interrupts();
-    return 0;
+    return remote->client ? 0 : remote_failed(remote, err);
 }
 
 int remote_attach(struct remote *remote, const char *id, struct error *err)
@@ -66,18 +65,13 @@ int remote_attach(struct remote *remote, const char *id, struct error *err)
 
 void remote_close(struct remote *remote)
 {
-    remote_allow_cancelling(remote, false);
+    atomic_store(&interruptible, NULL);
     sandboxed_detach(MOVE(remote->sandbox));
     sandboxed_close(MOVE(remote->client));
     if (remote_interrupted()) {
         fflush(stdout);
         raise(atomic_load(&interrupting_signal));
     }
-}
-
-void remote_allow_cancelling(struct remote *remote, bool allowed)
-{
-    atomic_store(&interruptible, allowed ? remote->client : NULL);
 }
 
 bool remote_interrupted(void)

@@ -17,15 +17,16 @@ struct remote {
 
 #define scoped_remote scoped_value(remote_close)
 
-/* From here on SIGINT, SIGTERM and SIGHUP cancel calls, so that the command can clean up. Closing
- * then lets the signal end the process, as a shell expects. */
 int remote_open(struct remote *remote, const struct arguments *arguments, struct error *err);
 int remote_attach(struct remote *remote, const char *id, struct error *err);
 void remote_close(struct remote *remote);
 
-void remote_allow_cancelling(struct remote *remote, bool allowed);
+/* Most commands can simply die of a signal, since a closed connection cancels its call. One that
+ * must clean up calls this. SIGINT, SIGTERM and SIGHUP then cancel the calls of `client`, which
+ * may be NULL, and end the process only in remote_close. */
+int remote_defer_interrupts(sandboxed_client *client, struct error *err);
 bool remote_interrupted(void);
-int remote_interrupt_fd(void); /* Readable once interrupted. */
+int remote_interrupt_fd(void); /* Readable once interrupted; -1 unless interrupts are deferred. */
 
 /* Turns the last call's failure into ours. */
 void remote_explain(const struct remote *remote, struct error *err);

@@ -125,6 +125,7 @@ static int shell(const struct arguments *arguments, struct error *err)
     scoped_remote struct remote remote = { 0 };
     TRY(remote_open(&remote, arguments, err));
     TRY(remote_attach(&remote, arguments->operands.items[0], err));
+    TRY(remote_defer_interrupts(NULL, err));
     json_int_t pid;
     TRY(start_process(&remote, request, &pid, err));
 

@@ -12,7 +12,7 @@ import socket
 import ssl
 import threading
 import urllib.parse
-from collections.abc import AsyncGenerator, Generator, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Generator, Iterator
 from typing import Any
 
 from ._http import BLOCK_SIZE, Request, Response, parse_object
@@ -80,18 +80,25 @@ class Client:
     async def _stream_async(self, request: Request) -> AsyncGenerator[bytes, None]:
         endpoint = self._endpoint or await asyncio.to_thread(self._reach)
         reader, writer = await endpoint.connect_async()
+        # Read from the start: asyncio forgets an early refusal once a write has failed.
+        answer = asyncio.ensure_future(reader.read(BLOCK_SIZE))
         try:
             for block in request.encode(endpoint.prefix, endpoint.headers):
-                with endpoint.explaining_failures():
+                if answer.done():
+                    break
+                with contextlib.suppress(OSError):
                     writer.write(block)
                     await writer.drain()
                 await asyncio.sleep(0)  # A fast link never makes drain wait.
             response = Response()
+            reading: Awaitable[bytes] | None = answer
             while not response.done:
                 with endpoint.explaining_failures():
-                    received = await reader.read(BLOCK_SIZE)
+                    received = await (reading or reader.read(BLOCK_SIZE))
+                reading = None
                 yield response.feed(received)
         finally:
+            answer.cancel()
             writer.transport.abort()
 
     def _call(self, request: Request) -> dict[str, Any]:
