@@ -3,7 +3,7 @@
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.parse import unquote
 
-from titlecase import titlecase  # type: ignore[import]
+from titlecase import titlecase  # type: ignore[import-untyped]
 
 
 class Headlines(BaseHTTPRequestHandler):
