@@ -19,7 +19,8 @@ install: apt install g++
 cache_fill: |
   mkdir -p bits
   for header in iostream bits/stdc++.h; do
-      echo "#include <$header>" | g++ -std=gnu++20 -O2 -pthread -x c++-header -o "$header.gch" -
+      echo "#include <$header>" > source.h
+      g++ -std=gnu++20 -O2 -pthread -x c++-header -o "$header.gch" source.h
       echo "#include_next <$header>" > "$header"
   done
 cache_env:
