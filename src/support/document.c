@@ -27,6 +27,8 @@ struct builder {
 
 static int report_syntax(const yaml_parser_t *parser, struct error *err)
 {
+    if (parser->error == YAML_SCANNER_ERROR && *parser->buffer.pointer == '\t')
+        return FAIL_AT(err, parser->problem_mark.line + 1, "%s", "indent with spaces, not tabs");
     return FAIL_AT(err, parser->problem_mark.line + 1, "%s%s%s",
                    parser->problem ? parser->problem : "not YAML", parser->context ? " " : "",
                    parser->context ? parser->context : "");

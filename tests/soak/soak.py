@@ -10,6 +10,7 @@ import http.client
 import itertools
 import os
 import random
+import re
 import resource
 import secrets
 import signal
@@ -30,8 +31,8 @@ MEMORY_SLACK_MIB = 24  # What malloc keeps for its arenas, and the reasons for r
 
 
 def children(pid):
-    tasks = Path(f"/proc/{pid}/task").iterdir()
-    return [int(child) for task in tasks for child in (task / "children").read_text().split()]
+    listed = subprocess.run(["pgrep", "-P", str(pid)], capture_output=True).stdout
+    return [int(child) for child in listed.split()]
 
 
 def descendants(pid):
@@ -52,7 +53,7 @@ class Soak:
         self.wrong = []
         self.faults = 0  # Odd while a fault is under way.
         self.calm = threading.Event()
-        self.cgroups_before = self.cgroup_roots()
+        self.cgroup_names = set()
         self.start_server()
         self.calm.set()
 
@@ -61,8 +62,16 @@ class Soak:
         directory = Path(tempfile.mkdtemp(dir=self.directory))
         self.server = Server(self.options.binary, directory, "pool: {size: 2}", config)
 
-    def cgroup_roots(self):
-        return {root for own in own_cgroups() for root in own.glob("sandboxed-*")}
+    def note_cgroups(self):
+        """Other servers may be running here. Ours are known by the sandboxes that are in them."""
+        for pid in descendants(self.server.pid):
+            with contextlib.suppress(OSError):
+                text = Path(f"/proc/{pid}/cgroup").read_text()
+                self.cgroup_names.update(re.findall(r"sandboxed-[0-9a-f]{16}", text))
+
+    def count_cgroups(self):
+        roots = [own / name for own in own_cgroups() for name in self.cgroup_names]
+        return sum(1 for root in roots for _ in os.walk(root))
 
     def kill_server(self):
         self.server.kill()
@@ -80,6 +89,7 @@ class Soak:
     def inject(self, fault):
         self.calm.clear()
         self.faults += 1
+        self.note_cgroups()
         fault()
         self.tally[fault.__name__] += 1
         self.faults += 1
@@ -160,8 +170,8 @@ class Soak:
         }
         if self.options.kubernetes:
             return counts | {"pods": len(self.pods())}
-        roots = self.cgroup_roots() - self.cgroups_before
-        return counts | {"cgroups": sum(1 for root in roots for _ in os.walk(root))}
+        self.note_cgroups()
+        return counts | {"cgroups": self.count_cgroups()}
 
     def pods(self):
         command = [ROOT / "tests/cluster/cluster", "kubectl", "get", "pods", "-A", "-o", "name"]
@@ -171,11 +181,13 @@ class Soak:
         """Once all sandboxes have gone, the pool has filled, and nothing has moved for a while."""
         listed = lambda: self.server.api.get("/api/v1/sandboxes").expect(200)["count"]  # noqa: E731
         wait_until(lambda: listed() == 0, "every sandbox to end", 300)
-        before, now = None, self.resources()
-        while before != now:
+
+        def settled():
+            before = self.resources()
             time.sleep(10)
-            before, now = now, self.resources()
-        return now
+            return before == self.resources() and before
+
+        return wait_until(settled, "the server to come to rest", 300)
 
     def run(self):
         for work in WEIGHTS:  # So that the pool warms the same runtimes as it will at the end.
@@ -195,8 +207,7 @@ class Soak:
         first["memory_mib"] += MEMORY_SLACK_MIB
         self.wrong += [f"{name} grew" for name in first if last[name] > first[name]]
         self.server.stop()
-        if not self.options.kubernetes:
-            wait_until(lambda: self.cgroup_roots() <= self.cgroups_before, "the cgroups to go")
+        wait_until(lambda: self.count_cgroups() == 0, "the cgroups to go")
 
 
 def main():

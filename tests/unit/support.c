@@ -60,7 +60,7 @@ TEST(a_bad_file_is_refused_with_its_line)
         { "hosts: {a: b}", "line 1: `hosts` must be a list" },
         { "hosts: [a]\nhosts: [b]", "line 2: `hosts` is given twice" },
         { "hosts: [a]\n---\nhosts: [b]", "line 3: a second document" },
-        { "hosts:\n\t- a", "line 2: " },
+        { "hosts:\n\t- a", "line 2: indent with spaces" },
         { "hosts: &loop [*loop]", "nested more than 64 deep" },
         { "hosts: [\"\\0\"]", "NUL" },
     };
