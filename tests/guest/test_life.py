@@ -43,8 +43,11 @@ def shake_hands(connected, secret=SECRET):
     return contextlib.closing(link)
 
 
+@pytest.mark.slow
 def test_the_guest_is_small_and_static(build_dir):
-    for guest in (build_dir / "guest").glob("a??64"):
+    guests = list((build_dir / "guest").glob("a??64"))
+    assert guests
+    for guest in guests:
         assert guest.stat().st_size < 512 << 10
         assert b"/lib/ld-" not in guest.read_bytes()
 

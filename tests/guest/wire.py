@@ -1,5 +1,6 @@
 """The guest protocol once more, from docs/protocol.md: these numbers are released, and stay."""
 
+import os
 import socket
 import struct
 import subprocess
@@ -146,12 +147,13 @@ class Guest:
         self.door, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         options += ("--door-fd", theirs.fileno(), "--farewell", self.farewell)
         options += ("--home", self.home, "--scratch", self.scratch)
+        sanitizers = {name: value for name, value in os.environ.items() if "SAN_OPTIONS" in name}
         with theirs:
             self.process = subprocess.Popen(
                 [str(word) for word in (*command, "serve", *options)],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
-                env={"KUBERNETES_PORT": "1", "FROM_IMAGE": "image", "HOME": "/root"},
+                env=sanitizers | {"KUBERNETES_PORT": "1", "FROM_IMAGE": "image", "HOME": "/root"},
                 start_new_session=True,
             )
 
