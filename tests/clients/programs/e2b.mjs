@@ -298,4 +298,5 @@ try {
 } finally {
   await box.kill();
 }
-console.log(JSON.stringify(passed));
+// After a failed call the SDKs leave a timer running, which would hold us for a minute.
+process.stdout.write(`${JSON.stringify(passed)}\n`, () => process.exit(0));
