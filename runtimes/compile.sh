@@ -2,7 +2,7 @@
 # compile.sh COMMAND [PATTERN...]
 #
 # Runs a compiler in the call's working directory. The guest never compiles one source twice, which
-# is wrong once the build may have read helper files: those near by that match a pattern. So where
+# is wrong once the build may have read helper files: those below that match a pattern. So where
 # there are any, this asks to be run again by leaving .recheck, and compares them itself.
 build=${0%/*}
 command=$1
@@ -15,7 +15,7 @@ if [ $# -gt 0 ]; then
         set -- "$@" -o -name "$pattern"
     done
     shift
-    helpers=$(find . -maxdepth 8 \( -name '.?*' -o -name node_modules -o -path ./go/pkg \) -prune \
+    helpers=$(find . \( -name '.?*' -o -name node_modules -o -path ./go/pkg \) -prune \
         -o \( "$@" \) -exec cksum {} + 2>/dev/null)
 fi
 

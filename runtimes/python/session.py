@@ -318,11 +318,26 @@ class Session:
         self.flags = TOP_LEVEL_AWAIT
         self.loop: Any = None
 
-    def evaluate(self, tree: Any, name: str, mode: str) -> object:
-        code = compile(tree, name, mode, self.flags, dont_inherit=True)
-        self.flags |= code.co_flags & __future__.annotations.compiler_flag
-        value = eval(code, self.scope)
-        return self.wait_for(value) if code.co_flags & IS_COROUTINE else value
+    def compile(self, source: str, name: str) -> list[types.CodeType]:
+        """Gives the statements, and then the expression to show if the cell ends with one."""
+        linecache.cache[name] = (len(source), None, [s + "\n" for s in source.split("\n")], name)
+        tree = parse(source, name)
+        last = tree.body[-1] if tree.body and not source.rstrip().endswith(";") else None
+        if isinstance(last, ast.Expr):
+            tree.body.pop()
+        parts = [compile(tree, name, "exec", self.flags, dont_inherit=True)]
+        self.flags |= parts[0].co_flags & __future__.annotations.compiler_flag
+        if isinstance(last, ast.Expr):
+            shown = ast.Expression(last.value)
+            parts.append(compile(shown, name, "eval", self.flags, dont_inherit=True))
+        return parts
+
+    async def evaluate_in_loop(self, parts: list[types.CodeType]) -> object:
+        for part in parts:
+            value = eval(part, self.scope)
+            if part.co_flags & IS_COROUTINE:
+                value = await value
+        return value
 
     def wait_for(self, coroutine: Any) -> object:
         """One loop serves every cell, and runs only while one awaits, so asyncio.run works too."""
@@ -341,17 +356,14 @@ class Session:
                 task.exception()
 
     def execute(self, source: str, name: str) -> None:
-        linecache.cache[name] = (len(source), None, [s + "\n" for s in source.split("\n")], name)
-        tree = parse(source, name)
-        last = tree.body[-1] if tree.body and not source.rstrip().endswith(";") else None
-        if isinstance(last, ast.Expr):
-            tree.body.pop()
-        self.evaluate(tree, name, "exec")
-        if isinstance(last, ast.Expr):
-            value = self.evaluate(ast.Expression(last.value), name, "eval")
-            if value is not None:
-                self.scope["_"] = value
-                send_bundle("result", bundle_of(value))
+        parts = self.compile(source, name)
+        if any(part.co_flags & IS_COROUTINE for part in parts):
+            value = self.wait_for(self.evaluate_in_loop(parts))
+        else:
+            value = [eval(part, self.scope) for part in parts][-1]
+        if value is not None:
+            self.scope["_"] = value
+            send_bundle("result", bundle_of(value))
 
     def run(self, source: str, name: str) -> int:
         try:

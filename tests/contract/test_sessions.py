@@ -94,7 +94,8 @@ def test_python_tracebacks_hold_the_users_lines_only(python):
     assert "return json.loads(text)" in exception["traceback"]
     assert python.value("kept") == "1"
 
-    assert python.raises("a = 1\nb = (")["name"] == "SyntaxError"
+    assert python.raises("kept = 2\n(yield)")["name"] == "SyntaxError"
+    assert python.value("kept") == "1"
     assert python.raises("raise ValueError('\\ud800\\0')")["message"] == "?\0"
     assert python.raises("input()")["name"] == "EOFError"
     result = python("exit(3)")

@@ -236,10 +236,14 @@ char *toolchain_show(const char *path, struct host_view *view)
         return xstrdup(RUST_PREFIX "/bin/rustc");
     }
 
+    /* A link that stands alone cannot be made everywhere, so PATH had better not depend on it. */
+    char *entry = NULL;
     scoped_free char *hop = xstrdup(path);
     for (int i = 0; hop && i < MAX_LINK_HOPS; i++) {
         scoped_free char *next = next_hop(hop);
         scoped_free char *prefix = prefix_of(hop);
+        if (!entry && (prefix || !next || is_shown_already(hop)))
+            entry = xstrdup(hop);
         if (!is_shown_already(hop)) {
             if (prefix)
                 show_prefix(prefix, prefix, view);
@@ -251,5 +255,5 @@ char *toolchain_show(const char *path, struct host_view *view)
         free(hop);
         hop = MOVE(next);
     }
-    return xstrdup(path);
+    return entry ? entry : xstrdup(path);
 }
