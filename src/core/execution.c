@@ -16,6 +16,9 @@
 /* After a cancellation, for the guest to kill the call and say how far it got. */
 #define CANCEL_MS 5000
 
+/* A sandbox that was made for one call is idle only if its server has died. */
+#define ONE_SHOT_IDLE_MS 60000
+
 #define MAX_AUDITED_CODE 1024
 
 static struct metric durations = { METRIC_HISTOGRAM,
@@ -409,6 +412,7 @@ int execution_start_once(const struct caller *caller, const struct create_reques
     scoped_spec struct spec spec = { 0 };
     scoped_order struct order order = { 0 };
     TRY(spec_check(caller, create, &spec, err));
+    spec.record.idle_timeout_ms = ONE_SHOT_IDLE_MS;
     TRY(order_call(caller->core, spec.record.shape.language, request, &order, err));
 
     scoped(execution_close) struct execution *execution = NEW(struct execution);

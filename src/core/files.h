@@ -51,7 +51,7 @@ enum transfer_kind {
 };
 
 /* Bytes on their way in. After a failure it can only be closed. Closing before upload_finish leaves
- * an old file whole; of an archive, the entries that were complete stay. */
+ * an old file whole; of an archive, entries that were complete may stay. */
 struct upload;
 
 int upload_open(struct sandbox *box, enum transfer_kind kind, const char *path, struct upload **out,

@@ -154,6 +154,14 @@ def test_a_broken_archive_is_refused_and_leaves_no_half_file(box):
     assert box.sh("cat broken/blob 2>/dev/null | wc -c") == "0\n"
 
 
+def test_only_deflate_is_unpacked(box):
+    out = io.BytesIO()
+    with zipfile.ZipFile(out, "w", zipfile.ZIP_LZMA) as archive:
+        archive.writestr("f", "text")
+    for body in [out.getvalue(), gzip.compress(gzip.compress(tar({"f": file()})))]:
+        assert "deflate" in put(box, body, "dense").expect(400, "invalid_request")["error"]
+
+
 def test_an_archive_that_swells_stops_at_the_disk(box):
     archive = gzip.compress(tar({"zeros": file(bytes(17 << 20))}), 1)
     put(box, archive, "swollen").expect(507, "disk_full")

@@ -54,7 +54,7 @@ static bool answer(struct connection *connection, const struct message *request)
     case MESSAGE_PART_CELL:
         return true;
     default:
-        return guest_script(connection->link, request);
+        return atomic_load(&guest_script)(connection->link, request);
     }
 }
 

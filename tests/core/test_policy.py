@@ -134,9 +134,9 @@ def tar_of(sizes):
     return out.getvalue()
 
 
-def zip_of(sizes):
+def zip_of(sizes, method=zipfile.ZIP_DEFLATED):
     out = io.BytesIO()
-    with zipfile.ZipFile(out, "w", zipfile.ZIP_DEFLATED) as archive:
+    with zipfile.ZipFile(out, "w", method) as archive:
         for number, size in enumerate(sizes):
             archive.writestr(str(number), bytes(size))
     return out.getvalue()
@@ -181,16 +181,20 @@ def test_a_full_server_refuses_and_recovers(start_server):
     wait_until(lambda: box.try_execute(command="true").status == 200, "room for a call")
 
 
-def test_output_is_cut_sooner_where_memory_is_short(start_server):
+def test_output_and_zips_are_held_within_max_buffered_mb(start_server):
     box = start_server(config={"max_buffered_mb": 4}).api.create("bash")
 
     def written(size):
         command = f"yes {'x' * 999} | head -c {size}; echo end"
         return box.execute(command=command, max_output_bytes=8 << 20)
 
-    # Output is held twice, and one tenant gets half of what is free.
+    def unzip(size):
+        return box.api.put(f"{box.route}/archive", zip_of([size], zipfile.ZIP_STORED)).status
+
+    # One tenant gets half of it, and output is held twice.
     for _ in range(2):
         assert not written(1_000_000)["truncated"]
         cut = written(1_200_000)
         assert cut["truncated"] and cut["stdout"].endswith("x\nend\n")
         assert cut["stdout_bytes"] == 1_200_004
+        assert [unzip(2_000_000), unzip(2_400_000)] == [200, 413]

@@ -7,7 +7,10 @@
 #include "core/internal/start.h"
 
 #define ROUND_MS 500
-#define SPARE_LINK_US 60000000 /* After this long a sandbox is down to one connection. */
+
+/* A connection may be a stream through the Kubernetes API server, which is not free to keep. */
+#define EXTRA_LINK_US 60000000
+#define LAST_LINK_US 600000000
 
 struct janitor {
     struct core *core;
@@ -63,7 +66,9 @@ static void tend(void *argument)
 static void look_at(struct instance *instance, bool seems_over)
 {
     struct core *core = instance->core;
-    instance_close_links(instance, 1, clock_monotonic_us() - SPARE_LINK_US);
+    int64_t now_us = clock_monotonic_us();
+    instance_close_links(instance, 1, now_us - EXTRA_LINK_US);
+    instance_close_links(instance, 0, now_us - LAST_LINK_US);
     if (seems_over && !atomic_exchange(&instance->is_under_review, true))
         crew_submit(core->chores, review, instance_ref(instance));
     if (!seems_over && (needs_starting(instance) || needs_lease(instance)) &&

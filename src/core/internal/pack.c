@@ -16,6 +16,7 @@ struct packer {
     struct archive *archive;
     struct archive_budget budget;
     struct buffer piece;
+    size_t given;    /* Of the piece. */
     int64_t awaited; /* Of the current file. */
     bool has_ended;
 };
@@ -138,10 +139,11 @@ int packer_open(struct call *call, const char *path, struct packer **out, struct
 
 int packer_next(struct packer *packer, struct slice *out, struct error *err)
 {
-    buffer_resize(&packer->piece, 0);
+    buffer_consume(&packer->piece, packer->given);
     while (packer->piece.size < PIECE_SIZE && !packer->has_ended)
         TRY(add_next(packer, err));
     *out = buffer_slice(&packer->piece);
+    packer->given = out->size;
     return 0;
 }
 

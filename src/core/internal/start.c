@@ -76,22 +76,22 @@ static int await_backend(struct instance *instance, const struct party *party,
     if (instance->record.status == SANDBOX_RUNNING)
         return 0;
 
+    /* Another server's sandbox may be old and only restarting, and is not ours to give up. */
     scoped_record struct record record = record_copy(&instance->record);
+    int64_t since_ms = instance->is_adopted ? clock_wall_ms() : record.created_at_ms;
     for (;;) {
         struct deadline slice = deadline_earlier(until, deadline_in_ms(AWAIT_SLICE_MS));
         int result = backend->ops->await(backend, &record, slice, err);
         if (result == 0)
             return 0;
         TRY(instance_check_alive(instance, err));
+        if (result == -ETIMEDOUT && clock_wall_ms() - since_ms > seconds_to_ms(limit_seconds))
+            result = error_fail(err, ERROR_BACKEND_UNAVAILABLE,
+                                "the sandbox was not ready within the start_timeout_seconds of %.15g",
+                                limit_seconds);
         if (result != -ETIMEDOUT) {
             backend_counted("start", result);
             return instance->is_adopted ? result : abandon(instance, err);
-        }
-        if (clock_wall_ms() - record.created_at_ms > seconds_to_ms(limit_seconds)) {
-            error_record(err, ERROR_BACKEND_UNAVAILABLE, 0,
-                         "the sandbox was not ready within the start_timeout_seconds of %.15g",
-                         limit_seconds);
-            return abandon(instance, err);
         }
         TRY(pause_for(instance, party, 1, until, err));
     }

@@ -34,7 +34,7 @@ struct unpacker {
     /* The thread's, until it is joined. */
     struct archive_budget budget;
     int64_t input_size;
-    size_t peeked;
+    size_t peeked, spooled;
     int result;
     struct error err;
     char input[WIRE_MAX_DATA], contents[WIRE_MAX_DATA];
@@ -90,17 +90,27 @@ static int peek(struct unpacker *unpacker)
     return 0;
 }
 
-/* With -1 for `fd`, the rest is dropped. */
-static int copy_input(struct unpacker *unpacker, int fd)
+static int skip_input(struct unpacker *unpacker)
+{
+    ssize_t count;
+    while ((count = next_input(unpacker)) > 0)
+        continue;
+    return (int)count;
+}
+
+/* The file is paid for as memory: it may be in a tmpfs, and its directory is read in whole. */
+static int spool_input(struct unpacker *unpacker, int spool)
 {
     for (;;) {
         ssize_t count = next_input(unpacker);
         if (count <= 0)
             return (int)count;
-        int result = fd < 0 ? 0 : io_write_all(fd, unpacker->input, (size_t)count, DEADLINE_NEVER);
-        if (result < 0)
-            return error_fail(&unpacker->err, ERROR_DISK_FULL,
-                              "the server has no room for this zip: send a tar, which is streamed");
+        bool has_room = ledger_borrow_bytes(&unpacker->call->party, (size_t)count);
+        unpacker->spooled += has_room ? (size_t)count : 0;
+        if (!has_room || io_write_all(spool, unpacker->input, (size_t)count, DEADLINE_NEVER) < 0)
+            return error_fail(&unpacker->err, ERROR_TOO_LARGE,
+                              "the server has no room to hold this zip: send a tar or a tar.gz, "
+                              "which are streamed");
     }
 }
 
@@ -160,6 +170,15 @@ static int send_contents(struct unpacker *unpacker, struct archive *archive)
     }
 }
 
+/* Other methods, and gzip within gzip, let a small body take much of our memory or time. */
+static bool is_plainly_compressed(struct archive *archive)
+{
+    const char *format = slice_of(archive_format_name(archive)).data;
+    if (archive_format(archive) == ARCHIVE_FORMAT_ZIP)
+        return strstr(format, "(uncompressed)") || strstr(format, "(deflation)");
+    return archive_filter_count(archive) <= 2;
+}
+
 /* A warning says that a name could not be converted, and is then left as the bytes it was. */
 static int send_entries(struct unpacker *unpacker, struct archive *archive)
 {
@@ -175,6 +194,8 @@ static int send_entries(struct unpacker *unpacker, struct archive *archive)
 
         TRY(archive_budget_spend(&unpacker->budget, 1, 0, err));
         TRY(describe(unpacker, entry, &message));
+        if (!is_plainly_compressed(archive))
+            return refuse_entry(unpacker, message.path, "is compressed with more than deflate");
         TRY(call_send(unpacker->call, &message, err));
         if (message.kind == WIRE_KIND_FILE)
             TRY(send_contents(unpacker, archive));
@@ -190,7 +211,7 @@ static int unpack_tar(struct unpacker *unpacker, struct archive *archive)
         archive_read_open(archive, unpacker, NULL, give_input, NULL) < 0)
         return fail_as_unreadable(unpacker, archive);
     TRY(send_entries(unpacker, archive));
-    return copy_input(unpacker, -1);
+    return skip_input(unpacker);
 }
 
 static int open_spool(struct error *err)
@@ -209,7 +230,7 @@ static int unpack_zip(struct unpacker *unpacker, struct archive *archive)
 {
     scoped_fd int spool = open_spool(&unpacker->err);
     TRY(spool);
-    TRY(copy_input(unpacker, spool));
+    TRY(spool_input(unpacker, spool));
     if (lseek(spool, 0, SEEK_SET) < 0 || archive_read_support_format_zip_seekable(archive) < 0 ||
         archive_read_open_fd(archive, spool, WIRE_MAX_DATA) < 0)
         return fail_as_unreadable(unpacker, archive);
@@ -232,7 +253,7 @@ static int unpack(struct unpacker *unpacker)
     TRY(peek(unpacker));
     struct slice start = { unpacker->input, unpacker->peeked };
     if (slice_starts_with(start, EMPTY_ZIP))
-        return copy_input(unpacker, -1);
+        return skip_input(unpacker);
     return slice_starts_with(start, ZIP) ? unpack_zip(unpacker, archive)
                                          : unpack_tar(unpacker, archive);
 }
@@ -241,6 +262,7 @@ static void *run(void *argument)
 {
     struct unpacker *unpacker = argument;
     unpacker->result = unpack(unpacker);
+    ledger_return_bytes(&unpacker->call->party, unpacker->spooled);
     fd_close(&unpacker->reading_end); /* Which a writer learns of. */
     return NULL;
 }
