@@ -86,9 +86,10 @@ static int await_backend(struct instance *instance, const struct party *party,
             return 0;
         TRY(instance_check_alive(instance, err));
         if (result == -ETIMEDOUT && clock_wall_ms() - since_ms > seconds_to_ms(limit_seconds))
-            result = error_fail(err, ERROR_BACKEND_UNAVAILABLE,
-                                "the sandbox was not ready within the start_timeout_seconds of %.15g",
-                                limit_seconds);
+            result =
+                error_fail(err, ERROR_BACKEND_UNAVAILABLE,
+                           "the sandbox was not ready within the start_timeout_seconds of %.15g",
+                           limit_seconds);
         if (result != -ETIMEDOUT) {
             backend_counted("start", result);
             return instance->is_adopted ? result : abandon(instance, err);
