@@ -7,11 +7,12 @@ import ssl
 import stat
 import subprocess
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from harness import Api, wait_until
-from server.raw import dial, exchange, head, read_reply, read_to_end
+from server.raw import WebSocket, dial, exchange, head, read_reply, read_to_end
 
 
 @pytest.fixture
@@ -40,6 +41,7 @@ def test_ambiguous_framing_is_refused_and_ends_the_connection(local):
         assert received.startswith((b"HTTP/1.1 400", b"HTTP/1.1 501")), (headers, received)
 
 
+@pytest.mark.race
 def test_one_connection_carries_many_requests(local):
     box = local.create("bash")
     large = os.urandom(300_000)
@@ -56,6 +58,35 @@ def test_one_connection_carries_many_requests(local):
         assert call("GET", f"{box.route}/files?path=small").expect(200) == b"few"
         assert call("HEAD", "/health").status == 200
         assert call("GET", f"{box.route}/files?path=large").expect(200) == large
+
+
+@pytest.mark.race
+def test_uploads_that_are_cut_at_any_point_leave_the_file_and_the_server_whole(local):
+    box = local.create("bash")
+    box.write("kept", "old")
+    request = head(local, "PUT", f"{box.route}/files?path=kept", {"Content-Length": 200_000})
+
+    def cut_after(size):
+        with dial(local) as link:
+            link.sendall(request + bytes(size))
+            link.shutdown(socket.SHUT_WR)
+            assert b" 200 " not in read_to_end(link)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(cut_after, [0, 1, 70_000, 199_999] * 4))
+    assert box.read("kept") == b"old"
+
+
+@pytest.mark.slow
+def test_idle_streams_and_websockets_are_kept_alive(local):
+    box = local.create("bash")
+    pid = local.post(f"{box.route}/processes", {"command": "cat", "terminal": {}}).json["pid"]
+    with (
+        WebSocket(local, f"{box.route}/processes/{pid}/terminal") as terminal,
+        local.open("GET", f"{box.route}/processes/{pid}/output") as events,
+    ):
+        assert events.readline() == b": keep-alive\n"
+        assert terminal.reader.read(2) == bytes([0x80 | terminal.PING, 0])
 
 
 def test_a_refusal_reaches_a_client_that_sends_its_whole_body_first(local):
@@ -178,6 +209,10 @@ def test_tls_carries_calls_streams_transfers_and_websockets(start_server, tmp_pa
     assert server.url.startswith("https://")
     api = Api(server.url, tls=ssl.create_default_context(cafile=certificate))
     box = api.create("bash")
+
+    older = ssl.create_default_context(cafile=certificate)
+    older.maximum_version = ssl.TLSVersion.TLSv1_2
+    Api(server.url, tls=older).get("/health").expect(200)
 
     content = os.urandom(3 << 20)
     box.write("blob", content)

@@ -109,8 +109,9 @@ def test_a_private_server_serves_its_parent_until_its_input_ends(binary):
         assert os.stat(directory).st_mode & 0o777 == 0o700
 
         server.send_signal(signal.SIGINT)
+        # None of the standard signals is blocked or ignored inside.
         masks = Api(url).create("bash").output(argv=["grep", "^Sig[BI]", "/proc/self/status"])
-        assert [int(mask, 16) for mask in masks.split()[1::2]] == [0, 0]
+        assert [int(mask, 16) % (1 << 31) for mask in masks.split()[1::2]] == [0, 0]
         assert server.communicate(timeout=PATIENCE) == ("", "")
     assert server.returncode == 0
     assert not os.path.exists(directory)

@@ -84,7 +84,7 @@ def test_bodies_that_trickle_hold_no_place(start_server, stack):
     assert api.run("bash", code="echo served")["stdout"] == "served\n"
 
 
-def test_a_slow_client_is_cut_but_a_slow_call_is_not(start_server):
+def test_a_slow_client_is_cut_but_not_a_steady_one_or_a_slow_call(start_server):
     def attempt(seconds):
         api = start_server(config={"http": {"client_timeout_seconds": seconds}}).api
         began = time.monotonic()
@@ -104,8 +104,31 @@ def test_a_slow_client_is_cut_but_a_slow_call_is_not(start_server):
             assert time.monotonic() - began >= seconds * 0.99
             wait_until(lambda: trickle() == 0, "the other to be cut")
             assert read_to_end(silent) == b""
+
+        def steady_body():
+            yield json.dumps(
+                {"language": "bash", "code": f"sleep {seconds * 1.6}; echo ok"}
+            ).encode()
+            for _ in range(8):
+                time.sleep(seconds / 5)
+                yield b" " * (16 << 10)
+
         try:
-            assert api.run("bash", code=f"sleep {seconds + 1.2}; echo late")["stdout"] == "late\n"
+            assert api.post("/api/v1/run", steady_body()).expect(200)["stdout"] == "ok\n"
+        except ConnectionError as error:
+            raise AssertionError from error
+
+    with_growing_timeout(attempt, first=1, last=16)
+
+
+def test_a_client_that_stops_reading_loses_its_call(start_server):
+    def attempt(seconds):
+        api = start_server(config={"http": {"client_timeout_seconds": seconds}}).api
+        cancelled = 'sandboxed_executions_total{language="bash",outcome="cancelled"}'
+        flood = "tr '\\0' x </dev/zero"
+        try:
+            with api.create("bash").stream(command=flood, timeout_seconds=600):
+                wait_until(lambda: metric(api, cancelled) == 1)
         except ConnectionError as error:
             raise AssertionError from error
 
