@@ -3,10 +3,10 @@
 #include "api/router.h"
 #include "base/alloc.h"
 #include "base/text.h"
+#include "core/core.h"
 #include "support/log.h"
 
 #include <sys/resource.h>
-#include <unistd.h>
 
 #define AT(member) offsetof(struct api_settings, member)
 
@@ -62,13 +62,12 @@ static size_t connection_limit(const struct api_settings *settings)
     return possible;
 }
 
-static size_t body_memory(const struct api_settings *settings)
+/* The core has already fitted its own buffers to the machine, or to the container. */
+static size_t body_memory(const struct api_settings *settings, const struct core *core)
 {
-    if (settings->body_memory_mb > 0)
-        return (size_t)settings->body_memory_mb << 20;
+    int64_t fitted_mb = MIN(MAX(core_parts(core)->settings->max_buffered_mb, 256), 1024);
 
-    size_t machine = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
-    return MIN(MAX(machine / 8, (size_t)256 << 20), (size_t)1024 << 20);
+    return (size_t)(settings->body_memory_mb > 0 ? settings->body_memory_mb : fitted_mb) << 20;
 }
 
 static int open_fronts(struct api *api, const struct front_use *uses, struct error *err)
@@ -106,7 +105,7 @@ int api_start(const struct api_settings *settings, struct core *core,
      */
     const size_t totals[RESOURCE_COUNT] = {
         [RESOURCE_REQUESTS] = options.max_connections - options.max_connections / 4,
-        [RESOURCE_BODY_BYTES] = body_memory(settings),
+        [RESOURCE_BODY_BYTES] = body_memory(settings, core),
     };
 
     /* No browser reaches a Unix socket, and any other address needs a key that no page has. */
