@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from .baselines import bubblewrap_python, bubblewrap_true, jupyter_kernel, spawn
+from .baselines import SYSTEM_PATH, bubblewrap_python, bubblewrap_true, jupyter_kernel, spawn
 from .measure import WARM_UP_ROUNDS, Comparison, Options, Work, interleave, pause
 from .server import Client, serve, wait_until
 
@@ -139,6 +139,15 @@ HELLO_WORLDS = {
 }
 
 
+def host_path(language: str) -> str:
+    """System directories first, as for a sandbox, and past rustup's proxy, which takes time."""
+    path = f"{SYSTEM_PATH}:/usr/local/go/bin:{os.environ['PATH']}"
+    if language != "rust":
+        return path
+    sysroot = spawn(["/bin/sh", "-c", "rustc --print sysroot"], PATH=path, HOME=os.environ["HOME"])
+    return f"{sysroot.strip()}/bin:{path}"
+
+
 def hello_world(client: Client, language: str, directory: Path, rounds: int) -> Comparison:
     name, file, template, commands, cache_variable = HELLO_WORLDS[language]
     sources = (template % number for number in itertools.count(time.time_ns()))
@@ -147,8 +156,7 @@ def hello_world(client: Client, language: str, directory: Path, rounds: int) -> 
         f"the cache for {name}",
     )
 
-    # The host gets the same toolchain as the sandbox.
-    path = client.run(language, command="echo $PATH").strip()
+    path = host_path(language)
     script = f"cd {shlex.quote(str(directory))} && {commands}"
 
     def on_host() -> str:
