@@ -27,7 +27,7 @@ static int give_up(struct call *call, enum fate fate, const char *reason, struct
     call->is_settled = false;
     call->cut = instance_epitaph(call->instance);
     if (call->cut.fate != FATE_ALIVE)
-        return instance_check_alive(call->instance, err);
+        return fail_as_ended(call->instance->record.id, call->cut.reason, err);
 
     call->cut.fate = fate;
     text_copy(call->cut.reason, sizeof call->cut.reason, reason);

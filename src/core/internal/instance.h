@@ -74,6 +74,12 @@ void instance_close_links(struct instance *instance, size_t keep, int64_t before
 
 struct epitaph instance_epitaph(struct instance *instance);
 
+static inline int fail_as_ended(const char *id, const char *reason, struct error *err)
+{
+    return error_fail(err, ERROR_SANDBOX_NOT_FOUND,
+                      "the sandbox \"%s\" was not found, as %s; create a new one", id, reason);
+}
+
 /* ERROR_SANDBOX_NOT_FOUND, with the reason, once it has ended. */
 int instance_check_alive(struct instance *instance, struct error *err);
 

@@ -64,7 +64,7 @@ static int add_entry(struct packer *packer, const struct message *message, const
                      struct error *err)
 {
     unsigned type = file_type_of(message->kind);
-    if (!path_stays_beneath(name) || !*name || message->size < 0 ||
+    if (!name || !*name || !path_stays_beneath(name) || message->size < 0 ||
         (type == AE_IFLNK && !message->target))
         return call_fail_as_breach(packer->call, err);
     packer->awaited = type == AE_IFREG ? message->size : 0;

@@ -263,13 +263,6 @@ void registry_forget(struct registry *registry, const char *id)
 
 /* ---- Finding ---- */
 
-int fail_as_ended(const char *id_or_name, const char *reason, struct error *err)
-{
-    return error_fail(err, ERROR_SANDBOX_NOT_FOUND,
-                      "the sandbox \"%s\" was not found, as %s; create a new one", id_or_name,
-                      reason);
-}
-
 char *registry_recall(struct registry *registry, const char *tenant, const char *id_or_name)
 {
     LOCK_SCOPE(&registry->lock);

@@ -39,7 +39,6 @@ void registry_forget(struct registry *registry, const char *id);
 
 /* Why the tenant's last sandbox with that id or name ended, to be freed; or NULL. */
 char *registry_recall(struct registry *registry, const char *tenant, const char *id_or_name);
-int fail_as_ended(const char *id_or_name, const char *reason, struct error *err);
 
 /* Compares the instances with the backend's list, and adopts the sandboxes that need a server.
  * Then visits each instance, with nothing locked, and says whether it seems to be over. */
