@@ -285,9 +285,9 @@ TEST(quotas_and_names_hold_across_replicas)
     world.one->tenant = world.other->tenant = &(struct tenant){ "red", .max_sandboxes = 2 };
     struct create_request named = { .name = "only", .unique_name = true };
 
-    scoped_box struct sandbox *first = create(world.one, named);
+    sandbox_release(create(world.one, named));
     assert_int_equal(refusal_of(world.other, named), ERROR_CONFLICT);
-    scoped_box struct sandbox *second = create(world.other, (struct create_request){ 0 });
+    sandbox_release(create(world.other, (struct create_request){ 0 }));
     assert_int_equal(refusal_of(world.one, (struct create_request){ 0 }), ERROR_QUOTA_EXCEEDED);
 
     scoped_box struct sandbox *seen = NULL;

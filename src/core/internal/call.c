@@ -284,7 +284,10 @@ int call_demand(struct call *call, struct deadline until, const struct message *
                 struct error *err)
 {
     int result = call_receive(call, until, out, err);
-    return result == -ETIMEDOUT ? call_fail_as_silent(call, err) : result;
+    if (result != -ETIMEDOUT)
+        return result;
+    call_fail_as_silent(call, err);
+    return error_result(err);
 }
 
 static int expect_by(struct call *call, enum message_type type, struct deadline until,
