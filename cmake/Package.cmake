@@ -2,12 +2,10 @@
 
 set(deploy ${PROJECT_SOURCE_DIR}/deploy)
 
-if(TARGET sandboxed)
-  add_custom_command(OUTPUT sandboxed.1 VERBATIM
-                     DEPENDS sandboxed ${deploy}/man/generate ${deploy}/man/sandboxed.1.in
-                     COMMAND ${deploy}/man/generate $<TARGET_FILE:sandboxed> sandboxed.1)
-  add_custom_target(manual ALL DEPENDS sandboxed.1)
-endif()
+add_custom_command(OUTPUT sandboxed.1 VERBATIM
+                   DEPENDS sandboxed ${deploy}/man/generate ${deploy}/man/sandboxed.1.in
+                   COMMAND ${deploy}/man/generate $<TARGET_FILE:sandboxed> sandboxed.1)
+add_custom_target(manual ALL DEPENDS sandboxed.1)
 
 set(data ${CMAKE_INSTALL_DATADIR})
 install(FILES ${PROJECT_BINARY_DIR}/sandboxed.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)

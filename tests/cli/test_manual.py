@@ -16,7 +16,10 @@ SHELLS = {
         ["zsh", "-f"],
         f"cp {COMPLETION}/sandboxed.zsh ~/_sandboxed; fpath+=~; autoload compinit; compinit -u -D",
     ),
-    "fish": (["fish", "--no-config"], f"source {COMPLETION}/sandboxed.fish"),
+    "fish": (
+        ["fish", "--no-config"],
+        f"set fish_autosuggestion_enabled 0; source {COMPLETION}/sandboxed.fish",
+    ),
 }
 
 

@@ -8,6 +8,7 @@ from sdk.support import private_environment
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(900)
 def test_a_clone_builds_and_its_python_sdk_installs(binary, build_dir, tmp_path):
     clone, site = tmp_path / "clone", tmp_path / "site"
     run("git", "clone", "--quiet", "--depth=1", f"file://{ROOT}", clone)
