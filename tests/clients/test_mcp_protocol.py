@@ -137,6 +137,16 @@ def test_http_sessions_are_signed_and_can_be_ended(api):
     api.post("/messages", request("ping")).expect(404)
 
 
+@pytest.mark.anywhere
+def test_any_replica_serves_a_session(api, sandbox):
+    # Each request has a new connection, so behind a Service these reach every replica.
+    mcp = Http(api)
+    box = {"sandbox_name": sandbox.id}
+    pid = mcp.fields("run_command", **box, command="echo once", background=True)["pid"]
+    checks = [mcp.fields("check_process", **box, pid=pid, wait_seconds=45) for _ in range(8)]
+    assert "".join(check["output"] for check in checks) == "once\n"
+
+
 def test_the_guards_answer_in_json_rpc(api):
     foreign = {"Origin": "https://evil.example"}
     for method, route in [("POST", "/mcp"), ("GET", "/sse"), ("POST", "/messages")]:

@@ -257,6 +257,11 @@ struct filter {
     bool excludes_running; /* And so everything, since nothing is ever paused. */
 };
 
+static void filter_clear(struct filter *filter)
+{
+    json_decref(filter->metadata);
+}
+
 static bool passes(const struct record *record, void *context)
 {
     const struct filter *filter = context;
@@ -308,12 +313,11 @@ static int read_paging(const struct http_request *http, struct list_request *out
 
 static int list(struct api_request *request, struct amount default_limit, struct error *err)
 {
-    struct filter filter = { 0 };
+    scoped_value(filter_clear) struct filter filter = { 0 };
     struct list_request listing = { .selection = { .accepts = passes, .context = &filter },
                                     .limit = default_limit };
     TRY(read_paging(request->http, &listing, err));
     TRY(read_filter(request->http, &filter, err));
-    UNUSED scoped_json json_t *owned = filter.metadata;
 
     scoped_value(sandbox_list_clear) struct sandbox_list page = { 0 };
     TRY(sandbox_list(&request->caller, &listing, &page, err));

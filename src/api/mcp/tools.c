@@ -147,10 +147,9 @@ static const char *advice_for(enum error_code code)
 
 static json_t *explain(const struct error *err)
 {
+    bool has_stop = text_ends_with(err->message, ".") || text_ends_with(err->message, "?");
     scoped_free char *text =
-        xformat("Error: %s%s%s", err->message,
-                text_ends_with(err->message, ".") || text_ends_with(err->message, "?") ? "" : ".",
-                advice_for(err->code));
+        xformat("Error: %s%s%s", err->message, has_stop ? "" : ".", advice_for(err->code));
     return tool_failure(text);
 }
 
