@@ -42,6 +42,8 @@ static int take_own_uid(const struct workshop *workshop, struct error *err)
     return prctl(PR_SET_DUMPABLE, 1) < 0 ? error_set(err, errno, "turn dumpable") : 0;
 }
 
+/* Call once the sandbox has its own /proc. In the launcher's, every namespace's sys/net entries
+ * share one hash chain, which with 2,000 sandboxes takes longer to walk than all the rest. */
 static int set_up_network(struct error *err)
 {
     struct ifreq loopback = { .ifr_name = "lo", .ifr_flags = IFF_UP };
@@ -122,11 +124,11 @@ static int isolate(const struct workshop *workshop, const struct request *reques
         TRY(cgroup_join(cgroups, request->serial, err));
     if (unshare(CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP) < 0)
         return error_set(err, errno, "create namespaces");
-    TRY(set_up_network(err));
 
     if (workshop->is_root)
         TRY(take_own_uid(workshop, err));
     TRY(root_furnish(&workshop->root, cgroups, request, err));
+    TRY(set_up_network(err));
     if (!workshop->is_root && access("/proc/keys", F_OK) == 0)
         TRY(mount_bind("/dev/null", "/proc/keys", err)); /* It would list the user's own. */
 
