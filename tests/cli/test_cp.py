@@ -54,6 +54,7 @@ def test_a_file_goes_where_cp_would_put_it(cli, sandbox, tmp_path):
     assert snapshot(tmp_path / "here") == wanted
 
 
+@pytest.mark.race
 def test_a_tree_comes_back_as_it_went(cli, sandbox, tmp_path):
     box, tree = sandbox.id, tmp_path / "tree"
     (tree / "empty").mkdir(parents=True)

@@ -108,6 +108,7 @@ def test_curl_reaches_a_web_server(cli, sandbox):
     assert "in use" in cli.complaint("forward", sandbox.id, f"{address.split(':')[1]}:8000")
 
 
+@pytest.mark.race
 def test_forward_carries_many_connections_both_ways(cli, sandbox):
     serve(sandbox, code=ECHO)
     wait_until(lambda: sandbox.execute(command="test -e listening")["success"])
