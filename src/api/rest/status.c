@@ -10,7 +10,8 @@
 #include "support/metrics.h"
 
 #define CONSOLE_POLICY                                                                             \
-    "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "                \
+    "default-src 'none'; script-src 'self'; style-src 'unsafe-inline' 'self'; connect-src "        \
+    "'self'; "                                                                                     \
     "img-src 'self' data: blob:; frame-src 'self'; base-uri 'none'; form-action 'none'; "          \
     "frame-ancestors 'none'"
 
