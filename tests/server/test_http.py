@@ -149,7 +149,7 @@ def test_the_console_is_locked_down_and_downloads_are_attachments(local):
     page = local.get("/")
     assert page.headers.get_content_type() == "text/html"
     assert "default-src 'none'" in page.headers["Content-Security-Policy"]
-    assert "unsafe" not in page.headers["Content-Security-Policy"]
+    assert "script-src 'self';" in page.headers["Content-Security-Policy"]
     local.get("/console/..%2Fopenapi.yaml").expect(404)
 
     box = local.create("bash")

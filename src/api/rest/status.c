@@ -9,11 +9,12 @@
 #include "support/log.h"
 #include "support/metrics.h"
 
+/* Inline style is for the frames that show a sandbox's HTML, which inherit this policy. */
 #define CONSOLE_POLICY                                                                             \
     "default-src 'none'; script-src 'self'; style-src 'unsafe-inline' 'self'; connect-src "        \
     "'self'; "                                                                                     \
-    "img-src 'self' data: blob:; frame-src 'self'; base-uri 'none'; form-action 'none'; "          \
-    "frame-ancestors 'none'"
+    "connect-src 'self'; img-src 'self' data: blob:; frame-src 'self'; base-uri 'none'; "          \
+    "form-action 'none'; frame-ancestors 'none'"
 
 int rest_health(struct api_request *request, UNUSED struct error *err)
 {
