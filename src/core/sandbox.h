@@ -27,8 +27,7 @@ struct create_request {
 
 void create_request_clear(struct create_request *request);
 
-/* Past `wait_seconds` it succeeds with the status SANDBOX_STARTING, and calls wait for the start.
- */
+/* Past `wait_seconds` it succeeds with SANDBOX_STARTING, and calls wait for the start. */
 int sandbox_create(const struct caller *caller, const struct create_request *request,
                    struct sandbox **out, struct error *err);
 

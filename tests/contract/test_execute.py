@@ -38,7 +38,7 @@ def test_a_result_has_its_measures(box):
         ({"command": "kill -KILL $$"}, "signaled", 137, "killed by SIGKILL"),
         ({"command": "kill -SEGV $$"}, "signaled", 139, "killed by SIGSEGV"),
         ({"command": "--version"}, "exited", 127, "not found"),
-        ({"argv": ["/etc/passwd"]}, "exited", 126, "not executable"),
+        ({"argv": ["./plain"], "files": {"plain": "true"}}, "exited", 126, "not executable"),
         ({"argv": ["sleep", "600"], "timeout_seconds": 0.05}, "timeout", 124, "of 0.05 s"),
     ],
     ids=str,

@@ -1,5 +1,4 @@
-/* What the core does by itself, where a real backend or guest would hide it or be slow to show it.
- */
+/* What the core does by itself, which a real backend or guest would hide or be slow to show. */
 #include "unit/unit.h"
 
 #include "core/execution.h"
@@ -262,15 +261,27 @@ TEST(a_start_that_never_comes_is_given_up)
     AWAIT(count_of(world.stand_in, LIVE) == 0);
 }
 
+TEST(a_replica_that_shuts_down_takes_its_unfinished_starts_along)
+{
+    scoped_world struct world world = world_open(2, "{}");
+    sandbox_release(create(world.one, (struct create_request){ 0 }));
+    SET(world.stand_in, holds_starts, true);
+    sandbox_release(create(world.one, (struct create_request){ .wait_seconds = GIVEN(0) }));
+    replica_close(MOVE(world.replicas[0]));
+    assert_int_equal(count_of(world.stand_in, LIVE), 1);
+    assert_int_equal(count_of(world.stand_in, CLAIMED), 1);
+}
+
 TEST(a_sandbox_that_a_dead_replica_left_unclaimed_runs_nothing)
 {
     scoped_world struct world world = world_open(2, "guest_timeout_seconds: 0.1");
-    SET(world.stand_in, holds_starts, true);
-    struct sandbox *box = create(world.one, (struct create_request){ .wait_seconds = GIVEN(0) });
-    scoped_box struct sandbox *seen = find(world.other, box);
-    sandbox_release(box);
-    replica_close(MOVE(world.replicas[0]));
-    SET(world.stand_in, holds_starts, false);
+    struct record orphan = { .shape = { "bash", "default" },
+                             .id = "orphan-0123456789",
+                             .tenant = DEFAULT_TENANT,
+                             .expires_at_ms = INT64_MAX };
+    scoped_box struct sandbox *seen = NULL;
+    stand_in_create(&world.stand_in->backend, &orphan, NULL);
+    assert_int_equal(sandbox_find(world.other, orphan.id, NULL, &seen, NULL), 0);
 
     struct result result = { 0 };
     struct error err = { 0 };
@@ -377,6 +388,7 @@ int main(void)
         cmocka_unit_test(the_server_ends_sandboxes_whose_guests_will_not),
         cmocka_unit_test(a_slow_start_is_finished_with_nobody_waiting_and_serves_any_replica),
         cmocka_unit_test(a_start_that_never_comes_is_given_up),
+        cmocka_unit_test(a_replica_that_shuts_down_takes_its_unfinished_starts_along),
         cmocka_unit_test(a_sandbox_that_a_dead_replica_left_unclaimed_runs_nothing),
         cmocka_unit_test(quotas_and_names_hold_across_replicas),
         cmocka_unit_test(replicas_share_one_pool_and_leave_nothing_over),

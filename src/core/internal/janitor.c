@@ -76,12 +76,21 @@ static void look_at(struct instance *instance, bool seems_over)
         crew_submit(core->errands, tend, instance_ref(instance));
 }
 
+/* The claim is in this server's memory alone, so no other could finish the start. */
+static void give_up_start(struct instance *instance, UNUSED bool seems_over)
+{
+    if (instance->claim)
+        instance_retire(instance, FATE_FAILED_TO_START,
+                        "the server that was starting it shut down");
+}
+
 static void *patrol(void *argument)
 {
     struct janitor *janitor = argument;
     do
         registry_survey(janitor->core->registry, look_at);
     while (io_wait(janitor->stop.fd, POLLIN, deadline_in_ms(ROUND_MS)) == -ETIMEDOUT);
+    registry_survey(janitor->core->registry, give_up_start);
     return NULL;
 }
 
