@@ -1,6 +1,7 @@
 """Tests that change the whole cluster, and so run alone."""
 
 import os
+import re
 import signal
 import subprocess
 
@@ -36,7 +37,7 @@ def test_a_cluster_that_ignores_the_policy_is_refused_or_reported(binary, serve,
     environment = server_environment(KUBECONFIG=os.environ["KUBECONFIG"], SANDBOXED_BACKEND=None)
     doctor = [binary, "doctor", "-n", namespace.name, "--allow-unenforced-network", "bash"]
     report = subprocess.run(doctor, env=environment, capture_output=True, text=True, check=False)
-    assert "network" in report.stdout, report
+    assert re.search(r"^warning +network .*ignores", report.stdout, re.MULTILINE), report
 
 
 def test_a_cluster_that_enforces_the_policy_needs_no_flag(serve, firewall):
@@ -66,6 +67,7 @@ def test_an_api_server_restart(serve, namespace):
         assert next(events).data["text"] == "begun\n"
         server.process.send_signal(signal.SIGSTOP)
         try:
+            namespace.add("v1", "ConfigMap", "a-later-version")
             cluster("restart-apiserver")
             namespace.kubectl("delete", "pod", doomed_pod, "--force", "--wait=false")
         finally:
