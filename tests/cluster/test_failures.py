@@ -1,5 +1,7 @@
 """A sandbox that cannot start says why, and what to do, without waiting for any timeout."""
 
+import time
+
 from cluster.kube import (
     Namespace,
     admin_config,
@@ -30,6 +32,10 @@ def test_an_image_that_cannot_be_pulled(serve, namespace):
 def test_an_unschedulable_pod(serve):
     nowhere = {"spec": {"nodeSelector": {"pool": "absent"}}}
     assert_says(refusal(serve(pod_template=nowhere)), "unschedulable", "node affinity/selector")
+
+    began = time.time()
+    assert_says(refusal(serve(pod_template=nowhere, unschedulable_seconds=2)), "unschedulable")
+    assert time.time() - began >= 1  # Timestamps are in whole seconds.
 
 
 def test_a_missing_or_unlisted_namespace(serve):

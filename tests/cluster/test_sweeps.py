@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import time
 
 from cluster.kube import name_of, unique
 from harness import server_environment, wait_until, with_growing_timeout
@@ -84,6 +85,7 @@ def test_only_unused_guests_are_swept(serve, namespace):
         metadata={"labels": {"sandboxed/guest": used}},
         spec=NOWHERE["spec"] | RESTRICTED,
     )
+    made_at = time.time()
     for name in (used, unused):
         namespace.add("v1", "ConfigMap", name, metadata={"labels": {"sandboxed/role": "guest"}})
 
@@ -92,4 +94,5 @@ def test_only_unused_guests_are_swept(serve, namespace):
 
     serve(sweep_seconds=1)
     wait_until(lambda: unused not in guests(), "the unused guest to be swept")
+    assert time.time() - made_at >= 9  # Ten sweeps, by timestamps in whole seconds.
     assert used in guests()

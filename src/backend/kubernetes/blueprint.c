@@ -19,6 +19,9 @@ static const char passwd[] = "root:x:0:0:root:/root:/bin/sh\n"
                              "nobody:x:65534:65534:nobody:/nonexistent:/usr/sbin/nologin\n";
 static const char group[] = "root:x:0:\nuser:x:1000:\nnogroup:x:65534:\n";
 
+/* Last in PATH, for images that have only python3. */
+static const char python[] = "#!/bin/sh\nexec python3 \"$@\"\n";
+
 static void shorten(struct slice bytes, char out[BLUEPRINT_ID_SIZE])
 {
     struct digest digest = digest_sha256(bytes);
@@ -53,7 +56,7 @@ int blueprint_init(struct blueprint *blueprint, const struct kubernetes_settings
     char digest[BLUEPRINT_ID_SIZE];
     scoped_buffer struct buffer inputs = BUFFER(2 * DOCUMENT_MAX_SIZE);
     buffer_append(&inputs, blueprint->guest.data, blueprint->guest.size);
-    buffer_printf(&inputs, "%s%s", passwd, group);
+    buffer_printf(&inputs, "%s%s%s", passwd, group, python);
     shorten(buffer_slice(&inputs), digest);
     snprintf(blueprint->guest_map, sizeof blueprint->guest_map, "sandboxed-guest-%s", digest);
 
@@ -80,11 +83,11 @@ json_t *blueprint_label(const struct blueprint *blueprint, const char *name, con
 json_t *blueprint_guest_map(const struct blueprint *blueprint)
 {
     // clang-format off
-    return json_pack("{so sb s{so} s{ss ss}}",
+    return json_pack("{so sb s{so} s{ss ss ss}}",
         "metadata", blueprint_label(blueprint, blueprint->guest_map, "guest"),
         "immutable", true,
         "binaryData", "guest", json_from_base64_of(blueprint->guest),
-        "data", "passwd", passwd, "group", group);
+        "data", "passwd", passwd, "group", group, "python", python);
     // clang-format on
 }
 
@@ -180,8 +183,14 @@ static json_t *mounts(const struct shape *shape)
 static json_t *volumes(const struct blueprint *blueprint, const struct limits *limits)
 {
     // clang-format off
-    return json_pack("[{ss s{ss si}} {ss s{ss ss}} {ss s{ss* so}}]",
+    json_t *items = json_pack("[{ss ss} {ss ss} {ss ss} {ss ss}]",
+        "key", "guest", "path", "guest",
+        "key", "passwd", "path", "passwd",
+        "key", "group", "path", "group",
+        "key", "python", "path", "fallbacks/python");
+    return json_pack("[{ss s{ss si so}} {ss s{ss ss}} {ss s{ss* so}}]",
         "name", "guest", "configMap", "name", blueprint->guest_map, "defaultMode", 0555,
+                                      "items", items,
         "name", "state", "emptyDir", "medium", "Memory", "sizeLimit", "8Mi",
         "name", "files", "emptyDir", "medium", files_fit_in_memory(limits) ? "Memory" : NULL,
                                      "sizeLimit", mebibytes((double)limits->disk_mb));
@@ -202,11 +211,12 @@ static json_t *container(const struct blueprint *blueprint, const struct shape *
     char hash[DIGEST_HEX_SIZE];
     digest_hex(digest_sha256(digest_slice(&secret)), hash);
     // clang-format off
-    json_t *command = json_pack("[ss ss ss ss ss so]", GUEST_PATH, "serve",
+    json_t *command = json_pack("[ss ss ss ss ss ss so]", GUEST_PATH, "serve",
         "--port", GUEST_PORT_TEXT,
         "--secret-hash", hash,
         "--state", "/.sandboxed/state/claim",
         "--farewell", "/dev/termination-log",
+        "--path-suffix", "/.sandboxed/bin/fallbacks",
         "--unclaimed-ms", json_sprintf("%lld", 1000LL * unclaimed_seconds));
     return json_pack("{ss so so so so so}",
         "name", CONTAINER_NAME,

@@ -133,6 +133,11 @@ static int exchange_judge(struct exchange *exchange, struct error *err)
     if (exchange->code == CURLE_OK)
         curl_easy_getinfo(exchange->curl, CURLINFO_RESPONSE_CODE, &exchange->status);
     note_status(exchange->client, exchange->call, exchange->status);
+    if (exchange->code == CURLE_PEER_FAILED_VERIFICATION)
+        return unavailable(err,
+                           "cannot trust the cluster at %s; check the kubeconfig's "
+                           "certificate-authority and tls-server-name: %s",
+                           exchange->client->config->server, exchange->detail);
     if (exchange->code != CURLE_OK)
         return unreachable(
             exchange->client,

@@ -64,8 +64,7 @@ static struct ending overdue(const struct cluster *cluster, const struct pod *po
     int64_t now_ms = clock_wall_ms();
     int64_t running_ms = status->is_running ? now_ms - status->running_since_ms : 0;
     if (never_started(status, now_ms))
-        return (struct ending){ ENDING_LOST,
-                                "its pod did not start within start_timeout_seconds" };
+        return (struct ending){ ENDING_LOST, "its pod did not start within start_timeout_seconds" };
 
     int64_t expires_at_ms = pod->record.expires_at_ms;
     if (pod->stage == STAGE_CLAIMED)
