@@ -15,11 +15,18 @@ def as_user(uid=ORDINARY_UID):
     return ["setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups"]
 
 
-def children(pid):
+def read_children(pid):
     found = []
     for task in Path(f"/proc/{pid}/task").glob("*"):
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):
             found += map(int, (task / "children").read_text().split())
+    return found
+
+
+def children(pid):
+    """A reading can skip a child while another exits, so two must agree."""
+    while (found := read_children(pid)) != read_children(pid):
+        continue
     return found
 
 

@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import platform
 import socket
 import uuid
 from pathlib import Path
@@ -171,6 +172,13 @@ def test_the_filter_allows_only_what_is_listed(api):
         "udp": "ok",
         "syncfs": "ok",
     }
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the x32 ABI is x86's")
+def test_a_call_in_another_abi_is_fatal(api):
+    result = api.run(code="import ctypes; ctypes.CDLL(None).syscall(0x40000000 | 39)")
+
+    assert result["signal"] == "SIGSYS", result
 
 
 def test_under_root_each_sandbox_has_its_own_host_uid(needs_root, start_server):

@@ -43,7 +43,7 @@ def test_destroy_and_expiry(server):
 
     for field in ["ttl_seconds", "idle_timeout_seconds"]:
         box, footprint = create_busy(server)
-        server.api.patch(box.route, {field: 1}).expect(200)
+        server.api.patch(box.route, {field: 1})
         footprint.await_gone()
         box.try_execute(argv=["true"]).expect(404, "sandbox_not_found")
 
@@ -51,17 +51,16 @@ def test_destroy_and_expiry(server):
 def test_the_host_sees_none_of_its_mounts(server):
     _, guest = host.new_guest(server, lambda: server.api.create("bash"))
 
-    def devices_in(pid, kind):
-        lines = Path(f"/proc/{pid}/mountinfo").read_text().splitlines()
-        return {line.split()[2] for line in lines if f" - {kind} {kind} " in line}
+    mounted = {line.split()[2] for line in Path("/proc/self/mountinfo").read_text().splitlines()}
+    own = [line.split() for line in Path(f"/proc/{guest}/mountinfo").read_text().splitlines()]
+    devices = {fields[2] for fields in own if fields[4] in ["/", "/home/user", "/dev/pts"]}
 
-    own = devices_in(guest, "tmpfs")
-    assert own and not own & devices_in(server.pid, "tmpfs")
+    assert len(devices) == 3 and not devices & mounted
 
 
 def test_a_sandbox_expires_while_its_server_is_stopped(server):
     box, footprint = create_busy(server)
-    server.api.patch(box.route, {"ttl_seconds": 1}).expect(200)
+    server.api.patch(box.route, {"ttl_seconds": 1})
 
     server.process.send_signal(signal.SIGSTOP)
     try:

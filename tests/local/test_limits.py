@@ -68,14 +68,18 @@ def test_processes(api, neighbour):
 
 
 def test_a_fork_bomb_that_never_gives_up_ends_at_the_timeout(api, neighbour):
-    box = create(api, processes=24, cpus=0.25)
-    assert box.output(code=COUNT_PROCESSES + "os.kill(-1, signal.SIGTERM)") == "24\n"
+    assert create(api, processes=24).output(code=COUNT_PROCESSES) == "24\n"
+    box = create(api, processes=24, cpus=0.5)
     bomb = "import os\nwhile True:\n try: os.fork()\n except OSError: pass"
 
     with box.stream(code=bomb, timeout_seconds=1) as events:
         assert neighbour.sh("echo up") == "up\n"
         assert list(events)[-1].data["outcome"] == "timeout"
-    wait_until(lambda: len(box.sh("cd /proc; echo [0-9]*").split()) <= 3, "the bomb to be gone")
+
+    def count_processes():
+        return len(box.try_execute(command="cd /proc; echo [0-9]*").json.get("stdout", "").split())
+
+    wait_until(lambda: count_processes() == 3, "only the guest, a keeper and the shell to be left")
 
 
 def test_disk_is_shared_by_all_writable_folders(api, neighbour):
@@ -100,7 +104,8 @@ def test_files_leave_32_mib_of_memory(api):
 
 
 @pytest.mark.parametrize(
-    ("limits", "inodes"), [({"disk_mb": 8}, 8 * 256), ({"memory_mb": 128}, 32 * 400)]
+    ("limits", "inodes"),
+    [({"disk_mb": 1}, 1024), ({"disk_mb": 8}, 8 * 256), ({"memory_mb": 128}, 32 * 400)],
 )
 def test_empty_files_cannot_wedge_it(api, limits, inodes):
     box = create(api, **limits)
