@@ -30,6 +30,7 @@ function showOutcome(text, failed = false) {
 }
 
 function showResult(result) {
+  if (result.exception) showText("stderr", result.exception.traceback);
   const facts = [result.error ?? "Finished", `${Math.round(result.duration_ms)} ms`];
   if (result.peak_memory_bytes) facts.push(formatBytes(result.peak_memory_bytes));
   if (result.session_restarted) facts.push("variables were lost");

@@ -11,8 +11,7 @@
 
 /* Inline style is for the frames that show a sandbox's HTML, which inherit this policy. */
 #define CONSOLE_POLICY                                                                             \
-    "default-src 'none'; script-src 'self'; style-src 'unsafe-inline' 'self'; connect-src "        \
-    "'self'; "                                                                                     \
+    "default-src 'none'; script-src 'self'; style-src 'unsafe-inline' 'self'; "                    \
     "connect-src 'self'; img-src 'self' data: blob:; frame-src 'self'; base-uri 'none'; "          \
     "form-action 'none'; frame-ancestors 'none'"
 
