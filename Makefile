@@ -79,6 +79,11 @@ fuzz: build-asan
 soak: build-tests
 	cd tests && ../build/venv/bin/python -m soak.soak
 
+soak-cluster: build-tests
+	@scripts/setup cluster
+	SANDBOXED_POOL_SIZE=0 tests/cluster/run serve env -C tests -u SANDBOXED_POOL_SIZE \
+		../build/venv/bin/python -m soak.soak --kubernetes --sandboxes 300 --clients 8
+
 bench: build
 	@scripts/setup run toolchains bench
 	@build/tools/bench/bin/python -m bench $(ROWS) $(if $(HUMANEVAL),--humaneval $(HUMANEVAL))

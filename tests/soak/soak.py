@@ -1,6 +1,6 @@
 """Runs many mixed sandboxes while the server and its launcher are killed, and looks for leaks.
 
-With --kubernetes the server takes its cluster from KUBECONFIG and SANDBOXED_CONFIG.
+With --kubernetes the server takes its cluster from KUBECONFIG and SANDBOXED_* variables.
 """
 
 import argparse
@@ -58,9 +58,8 @@ class Soak:
         self.calm.set()
 
     def start_server(self):
-        config = ["--config", os.environ["SANDBOXED_CONFIG"]] if self.options.kubernetes else []
         directory = Path(tempfile.mkdtemp(dir=self.directory))
-        self.server = Server(self.options.binary, directory, "pool: {size: 2}", config)
+        self.server = Server(self.options.binary, directory, "pool: {size: 2}")
 
     def note_cgroups(self):
         """Other servers may be running here. Ours are known by the sandboxes that are in them."""
@@ -174,7 +173,7 @@ class Soak:
         return counts | {"cgroups": self.count_cgroups()}
 
     def pods(self):
-        command = [ROOT / "tests/cluster/cluster", "kubectl", "get", "pods", "-A", "-o", "name"]
+        command = ["kubectl", "get", "pods", "-n", os.environ["SANDBOXED_NAMESPACE"], "-o", "name"]
         return subprocess.check_output(command).split()
 
     def resources_at_rest(self):
