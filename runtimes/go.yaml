@@ -15,11 +15,16 @@ programs: [go]
 install: apt install golang-go
 
 cache_fill: |
-  GOCACHE=$PWD GOTOOLCHAIN=local GODEBUG=goindex=0 go build \
+  export GOCACHE="$PWD" GOTOOLCHAIN=local GODEBUG=goindex=0
+  go build \
       bufio bytes container/... context crypto/md5 crypto/rand crypto/sha1 crypto/sha256 \
       encoding/base64 encoding/binary encoding/csv encoding/hex encoding/json errors flag fmt \
       hash/... io/... log math/... net/http net/url os/... path/... reflect regexp sort strconv \
       strings sync/... testing text/... time unicode/...
+  # A test is vetted first, with facts about all that it imports.
+  printf 'package a\nimport "testing"\nfunc Test(*testing.T) {}' > a_test.go
+  go test a_test.go
+  rm a_test.go
   # Once a day the go command trims its cache, and fails if it cannot note here that it did.
   ln -sf /tmp/.go-cache-trimmed trim.txt
 cache_env:
