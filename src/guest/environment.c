@@ -36,7 +36,7 @@ static void prefix(struct strings *env, const char *pair)
     strings_set(env, name, value);
 }
 
-void environment_set_image(char *const *variables, const char *home)
+void environment_set_image(char *const *variables, const char *home, const char *path_suffix)
 {
     scoped_strings struct strings inherited = { 0 };
     for (; *variables; variables++)
@@ -46,6 +46,10 @@ void environment_set_image(char *const *variables, const char *home)
     strings_set(&image, "PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin");
     strings_set(&image, "LANG", "C.UTF-8");
     overlay(&image, &inherited);
+    if (path_suffix) {
+        scoped_free char *path = xformat("%s:%s", strings_get(&image, "PATH"), path_suffix);
+        strings_set(&image, "PATH", path);
+    }
     strings_set(&image, "HOME", home);
     strings_set(&image, "USER", "user");
     strings_set(&image, "LOGNAME", "user");

@@ -4,7 +4,8 @@
 
 #include "wire/message.h"
 
-void environment_set_image(char *const *variables, const char *home);
+/* `path_suffix` may be NULL. */
+void environment_set_image(char *const *variables, const char *home, const char *path_suffix);
 void environment_set_proxy(int port);
 
 /* Borrows the list for good. */

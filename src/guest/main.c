@@ -110,7 +110,7 @@ static void listen_on(int port)
     listener.fd = fd;
 }
 
-static struct life_options take_options(char **words)
+static struct life_options take_options(char **words, const char **path_suffix)
 {
     struct life_options life = { 0 };
     bool has_hash = false;
@@ -136,6 +136,8 @@ static struct life_options take_options(char **words)
             life.lease_ms = number(value, INT64_MAX);
         else if (text_equal(name, "--home"))
             path_home = value;
+        else if (text_equal(name, "--path-suffix"))
+            *path_suffix = value;
         else if (text_equal(name, "--scratch"))
             workspace_root = value;
         else
@@ -157,8 +159,9 @@ static _Noreturn void serve(char **words)
     keeper_raise_file_limit();
     umask(022);
 
-    struct life_options life = take_options(words);
-    environment_set_image(environ, path_home);
+    const char *path_suffix = NULL;
+    struct life_options life = take_options(words, &path_suffix);
+    environment_set_image(environ, path_home, path_suffix);
     life_begin(&life);
     task_watch(&door, EPOLLIN);
     task_watch(&listener, EPOLLIN);

@@ -17,6 +17,7 @@
  *     --unclaimed-ms N    Leaves if it is not claimed in this time. By default it waits for ever.
  *     --lease-ms N        Leaves unless a RENEW or the CLAIM comes in this time.
  *     --home DIRECTORY    /home/user by default.
+ *     --path-suffix DIR   Comes last in PATH, for programs that an image may lack.
  *     --scratch DIRECTORY In place of WIRE_SCRATCH, for tests outside a sandbox.
  *
  *     Children raise their oom_score_adj to 1000. The guest needs /proc, /dev/null, /dev/ptmx and a

@@ -211,11 +211,12 @@ static json_t *container(const struct blueprint *blueprint, const struct shape *
     char hash[DIGEST_HEX_SIZE];
     digest_hex(digest_sha256(digest_slice(&secret)), hash);
     // clang-format off
-    json_t *command = json_pack("[ss ss ss ss ss so]", GUEST_PATH, "serve",
+    json_t *command = json_pack("[ss ss ss ss ss ss so]", GUEST_PATH, "serve",
         "--port", GUEST_PORT_TEXT,
         "--secret-hash", hash,
         "--state", "/.sandboxed/state/claim",
         "--farewell", "/dev/termination-log",
+        "--path-suffix", "/.sandboxed/bin/fallbacks",
         "--unclaimed-ms", json_sprintf("%lld", 1000LL * unclaimed_seconds));
     return json_pack("{ss so so so so so}",
         "name", CONTAINER_NAME,
