@@ -11,6 +11,7 @@
 #define CONGESTION_SIZE ((size_t)64 << 10)
 #define MAX_QUEUED_MESSAGES 1024
 #define MAX_REASON_SIZE 123
+#define MAX_FRAGMENTS 4096
 
 /* What precedes each message in the inbox. */
 struct envelope {
@@ -29,6 +30,7 @@ struct websocket {
     size_t inbox_taken;
     bool may_read; /* One read for each call of the framer, which bounds the inbox. */
     bool is_drained;
+    size_t fragments; /* Of the message that is arriving. */
 };
 
 static ssize_t to_framer(struct websocket *socket, ssize_t count)
@@ -60,6 +62,21 @@ static ssize_t on_write(UNUSED wslay_event_context_ptr framer, const uint8_t *by
     return to_framer(socket, socket->stream->ops->write(socket->stream, bytes, size));
 }
 
+/* The framer keeps each fragment apart, so tiny ones would take a hundred times their size. */
+static void on_frame(wslay_event_context_ptr framer,
+                     const struct wslay_event_on_frame_recv_start_arg *frame, void *context)
+{
+    struct websocket *socket = context;
+
+    if (wslay_is_ctrl_frame(frame->opcode))
+        return;
+    socket->fragments = frame->fin ? 0 : socket->fragments + 1;
+    if (socket->fragments < MAX_FRAGMENTS)
+        return;
+    wslay_event_queue_close(framer, WSLAY_CODE_MESSAGE_TOO_BIG, NULL, 0);
+    wslay_event_shutdown_read(framer);
+}
+
 static void on_message(UNUSED wslay_event_context_ptr framer,
                        const struct wslay_event_on_msg_recv_arg *message, void *context)
 {
@@ -79,6 +96,7 @@ struct websocket *websocket_new(struct stream *stream)
     static const struct wslay_event_callbacks callbacks = {
         .recv_callback = on_read,
         .send_callback = on_write,
+        .on_frame_recv_start_callback = on_frame,
         .on_msg_recv_callback = on_message,
     };
     struct websocket *socket = NEW(struct websocket);

@@ -8,6 +8,10 @@ from harness import PATIENCE, Reply
 
 
 def dial(api):
+    if api.address.scheme == "unix":
+        link = api.connect()
+        link.connect()
+        return link.sock
     return socket.create_connection((api.address.hostname, api.address.port), timeout=PATIENCE)
 
 
@@ -47,7 +51,7 @@ def metric(api, series):
 
 
 class WebSocket:
-    TEXT, BINARY, CLOSE, PING, PONG = 1, 2, 8, 9, 10
+    MORE, TEXT, BINARY, CLOSE, PING, PONG = 0, 1, 2, 8, 9, 10
 
     def __init__(self, api, route):
         self.link = dial(api)
@@ -69,7 +73,7 @@ class WebSocket:
         self.reader.close()
         self.link.close()
 
-    def send(self, opcode, payload, masked=True):
+    def send(self, opcode, payload, masked=True, last=True):
         size, mask = len(payload), 0x80 if masked else 0
         if size < 126:
             length = bytes([mask | size])
@@ -77,7 +81,8 @@ class WebSocket:
             length = struct.pack("!BH", mask | 126, size)
         else:
             length = struct.pack("!BQ", mask | 127, size)
-        self.link.sendall(bytes([0x80 | opcode]) + length + (bytes(4) if masked else b"") + payload)
+        first = opcode | (0x80 if last else 0)
+        self.link.sendall(bytes([first]) + length + (bytes(4) if masked else b"") + payload)
 
     def receive(self):
         """Returns the next frame that is no ping."""

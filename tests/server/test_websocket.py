@@ -67,6 +67,21 @@ def test_the_close_frame_survives_a_message_that_is_too_large(box, size):
         assert socket.closing()[0] == 1009
 
 
+def test_a_message_may_have_4096_fragments(box):
+    def send_in_fragments(socket, count):
+        for number in range(count):
+            socket.send(socket.MORE if number else socket.BINARY, b"x", last=number == count - 1)
+
+    with WebSocket(box.api, f"{box.route}/ports/7000") as socket:
+        send_in_fragments(socket, 4096)
+        send_in_fragments(socket, 4096)
+        socket.send(socket.BINARY, b"")
+        assert socket.receive() == (socket.BINARY, b"8192")
+    with WebSocket(box.api, f"{box.route}/ports/7000") as socket:
+        send_in_fragments(socket, 4097)
+        assert socket.closing()[0] == 1009
+
+
 def test_breaches_of_the_protocol_get_their_codes(box):
     for opcode, payload, masked, code in [
         (WebSocket.BINARY, b"unmasked", False, 1002),
