@@ -62,6 +62,10 @@ static int read_tenant(const struct node *node, struct tenant *tenant, struct er
         return error_wrap(err, "line %zu", node->line);
     TRY(settings_apply_document(GROUP(tenant_settings_table, tenant), node, err));
 
+    if (node_get(node, "namespaces") && tenant->namespaces.count == 0)
+        return fail_at(err, node, "%s",
+                       "\"namespaces\" is empty; name one, or leave it out for any");
+
     tenant->has_network_ceiling = node_get(node, "network") != NULL;
     if (tenant->network_ceiling.count == 1 && text_equal(tenant->network_ceiling.items[0], "none"))
         strings_clear(&tenant->network_ceiling);

@@ -36,6 +36,17 @@ struct configuration *configuration_new(void)
     return configuration;
 }
 
+/* Unset, the ceiling allows any host. Whoever writes `ceiling: []` means the opposite. */
+static void close_empty_ceiling(struct configuration *configuration)
+{
+    const struct node *root = configuration->document;
+    bool is_set =
+        node_get(node_get(root, "network"), "ceiling") || node_get(root, "network.ceiling");
+
+    if (is_set && configuration->core.network_ceiling.count == 0)
+        strings_add(&configuration->core.network_ceiling, "none");
+}
+
 static int apply_file(struct configuration *configuration, const char *path, struct error *err)
 {
     if (!path || !*path)
@@ -45,6 +56,7 @@ static int apply_file(struct configuration *configuration, const char *path, str
     TRY(document_load(path, &configuration->document, err));
     if (settings_apply_document(configuration->groups, configuration->document, err) < 0)
         return error_wrap(err, "%s", path);
+    close_empty_ceiling(configuration);
     return 0;
 }
 

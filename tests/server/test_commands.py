@@ -95,6 +95,13 @@ def test_a_mistake_in_the_file_is_given_with_its_line(cli, tmp_path):
     assert "absent.yaml" in cli("server", "--config", "absent.yaml").stderr
 
 
+def test_an_empty_network_ceiling_allows_no_host(cli, tmp_path):
+    for text, status in [("network: {ceiling: []}", 125), ("network.ceiling: ''", 125), ("", 0)]:
+        (tmp_path / "a.yaml").write_text(text)
+        done = cli("run", "--config", "a.yaml", "--allow", "a.test", "-l", "bash", "-c", "true")
+        assert (done.returncode, "no host" in done.stderr) == (status, status != 0), done.stderr
+
+
 def test_run_takes_a_file_standard_input_or_an_argument(cli, tmp_path):
     (tmp_path / "a.py").write_text("import sys; print('out'); sys.exit('err')")
     done = cli("run", "a.py")

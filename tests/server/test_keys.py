@@ -233,6 +233,7 @@ def test_a_broken_file_stops_the_start(keys, start_server):
         ("", "version: 1"),
         ("version: 2", "version: 1"),
         ("version: 1\ntenants:\n  red: {max_sandbox: 1}", "line 3.*max_sandboxes"),
+        ("version: 1\ntenants:\n  red: {namespaces: []}", "line 3.*namespaces.*empty"),
         (f"version: 1\nkeys:\n  k: {{tenant: red, sha256: {'a' * 64}}}", "line 3.*tenant"),
         (
             "version: 1\ntenants: {red: }\nkeys:\n  k: {tenant: red, sha256: e2b_0}",
