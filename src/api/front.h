@@ -82,6 +82,15 @@ const char *api_parameter(const struct api_request *request, const char *name);
  * The connection is cut when that happens later, as it is when a request's own key is revoked. */
 int api_act_as(struct api_request *request, const char *tenant_name, struct error *err);
 
+/* For tokens that end with the key that obtained them. A key goes by its hash, which is for no
+ * client's eyes; a server without keys has one, whose hash is empty. */
+const char *api_key_hash(const struct api_request *request);
+void api_list_key_hashes(const struct api_request *request, const char *tenant,
+                         struct strings *out);
+
+/* Goes on as if the request had brought this key, or fails with ERROR_UNAUTHORIZED. */
+int api_act_with_key(struct api_request *request, const char *hash, struct error *err);
+
 /* Lets a server that is shutting down cut this request at once, not wait for it: for streams that
  * only listen, and would never end by themselves. */
 void api_mark_endless(struct api_request *request);
@@ -89,11 +98,16 @@ void api_mark_endless(struct api_request *request);
 /* Whether the server is shutting down, and waits only for the running requests. */
 bool api_is_draining(const struct api *api);
 
+/* Counts memory against the tenant's share until the handler returns, or fails for lack of room. */
+int api_take_memory(struct api_request *request, size_t size, struct error *err);
+
 /* Parses a body leniently, and counts the tree against the tenant's share of memory. */
 int api_parse_json(struct api_request *request, struct slice text, json_t **out, struct error *err);
 
-/* Responds, and takes over the reference to `body`. Gives 0, for a handler to return. */
+/* Each responds, takes over the body, and gives 0 for a handler to return. A large reply becomes a
+ * refusal while the tenant's unread ones fill its share of memory. */
 int api_respond_json(struct api_request *request, int status, json_t *body);
+int api_respond_json_text(struct api_request *request, int status, struct buffer *text);
 
 /* {success: false, code, error} */
 json_t *api_error_json(const struct error *err);

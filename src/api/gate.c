@@ -121,7 +121,8 @@ static struct sighting glance(const char *path)
     return (struct sighting){ .inode = status.st_ino, .size = status.st_size };
 }
 
-/* A file that is written in place may be caught half done, so it must look the same twice. */
+/* A file may be caught half written, so it must look the same twice. One that has been replaced
+ * counts at once, unless it is broken: some editors make a new file, and only then fill it. */
 static int load_keys(struct gate *gate, struct error *err)
 {
     scoped_buffer struct buffer text = BUFFER(DOCUMENT_MAX_SIZE);
@@ -131,8 +132,8 @@ static int load_keys(struct gate *gate, struct error *err)
     now.digest = digest_sha256(result < 0 ? slice_of(err->message) : buffer_slice(&text));
     struct sighting before = EXCHANGE(gate->seen, now);
     bool was_replaced = result >= 0 && now.inode != before.inode;
-    if (digests_equal(now.digest, gate->applied) ||
-        !(was_replaced || digests_equal(now.digest, before.digest)))
+    bool is_steady = digests_equal(now.digest, before.digest);
+    if (digests_equal(now.digest, gate->applied) || !(was_replaced || is_steady))
         return 0;
 
     /* The server's own shortage says nothing about the file. */
@@ -142,6 +143,8 @@ static int load_keys(struct gate *gate, struct error *err)
     struct keyring *ring = NULL;
     if (result >= 0 && keyring_parse(buffer_slice(&text), &ring, err) < 0)
         result = error_wrap(err, "%s", gate->keys_file);
+    if (!ring && !is_steady)
+        return 0;
     if (ring)
         log_info("keys loaded", LOG_NUMBER("keys", ring->key_count),
                  LOG_NUMBER("tenants", ring->tenant_count));
@@ -185,7 +188,7 @@ int gate_open(const char *api_key, const char *keys_file, const size_t totals[RE
     if (api_key)
         digest_hex(digest_sha256(slice_trim(slice_of(api_key))), gate->api_key_sha256);
 
-    /* Twice, since a failure to read counts only once it has been seen again. */
+    /* Twice, since a failure counts only once it has been seen again. */
     for (int look = 0; keys_file && look < 2; look++)
         TRY(load_keys(gate, err));
 
@@ -313,6 +316,26 @@ int gate_enter_as(struct gate *gate, struct pass *pass, const char *tenant, stru
     return let_in(gate, pass, tenant, err);
 }
 
+int gate_enter_by_hash(struct gate *gate, struct pass *pass, const char *sha256, struct error *err)
+{
+    LOCK_SCOPE(&gate->lock);
+    const char *tenant = owner_of(gate, sha256);
+    if (pass->account || !tenant)
+        return error_fail(err, ERROR_UNAUTHORIZED, "the API key has been revoked");
+    text_copy(pass->sha256, sizeof pass->sha256, sha256);
+    return let_in(gate, pass, tenant, err);
+}
+
+void gate_list_keys(struct gate *gate, const char *tenant, struct strings *out)
+{
+    LOCK_SCOPE(&gate->lock);
+    if (text_equal(tenant, DEFAULT_TENANT) && (is_open_to_all(gate) || *gate->api_key_sha256))
+        strings_add(out, gate->api_key_sha256);
+    for (size_t i = 0; i < gate->ring->key_count; i++)
+        if (text_equal(gate->ring->keys[i].tenant, tenant))
+            strings_add(out, gate->ring->keys[i].sha256);
+}
+
 void gate_leave(struct gate *gate, struct pass *pass)
 {
     if (!pass->account)
@@ -333,6 +356,17 @@ int gate_take(struct gate *gate, struct pass *pass, enum resource resource, size
 
     LOCK_SCOPE(&gate->lock);
     TRY(check_room(gate, pass, resource, amount, err));
+    hold(pass, resource, amount);
+    return 0;
+}
+
+int gate_overdraw(struct gate *gate, struct pass *pass, enum resource resource, size_t amount)
+{
+    if (!pass->account)
+        return 0;
+
+    LOCK_SCOPE(&gate->lock);
+    TRY(check_room(gate, pass, resource, 0, NULL));
     hold(pass, resource, amount);
     return 0;
 }

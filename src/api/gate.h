@@ -35,11 +35,19 @@ void gate_refresh(struct gate *gate);
 /* `key` may be NULL. gate_leave must follow, whatever the result. */
 int gate_enter(struct gate *gate, struct pass *pass, const char *key, struct error *err);
 int gate_enter_as(struct gate *gate, struct pass *pass, const char *tenant, struct error *err);
+int gate_enter_by_hash(struct gate *gate, struct pass *pass, const char *sha256, struct error *err);
 void gate_leave(struct gate *gate, struct pass *pass);
+
+/* Adds the hashes that would let a request in as this tenant. */
+void gate_list_keys(struct gate *gate, const char *tenant, struct strings *out);
 
 /* Holds more until the request leaves, or fails. */
 int gate_take(struct gate *gate, struct pass *pass, enum resource resource, size_t amount,
               struct error *err);
+
+/* The same for what is already spent: it fails only if there was no room even before, so a tenant
+ * can pass its share by one such amount and no more. */
+int gate_overdraw(struct gate *gate, struct pass *pass, enum resource resource, size_t amount);
 
 /* Sets what the request holds. It is already spent, so only later requests can be refused for it.
  */

@@ -11,6 +11,7 @@
 #include <strings.h>
 
 #define MAX_IGNORED_BODY_SIZE ((size_t)64 << 10)
+#define SMALL_REPLY_SIZE ((size_t)64 << 10)
 #define MAX_ID_LENGTH 64
 #define STATUS_CLIENT_LEFT 499 /* As nginx logs it. */
 
@@ -70,15 +71,36 @@ int api_act_as(struct api_request *request, const char *tenant_name, struct erro
     return 0;
 }
 
+const char *api_key_hash(const struct api_request *request)
+{
+    return visit_of(request)->pass.sha256;
+}
+
+void api_list_key_hashes(const struct api_request *request, const char *tenant, struct strings *out)
+{
+    gate_list_keys(request->api->gate, tenant, out);
+}
+
+int api_act_with_key(struct api_request *request, const char *hash, struct error *err)
+{
+    TRY(gate_enter_by_hash(request->api->gate, &visit_of(request)->pass, hash, err));
+    take_tenant(visit_of(request));
+    return 0;
+}
+
 void api_mark_endless(struct api_request *request)
 {
     gate_mark_endless(request->api->gate, &visit_of(request)->pass);
 }
 
+int api_take_memory(struct api_request *request, size_t size, struct error *err)
+{
+    return gate_take(request->api->gate, &visit_of(request)->pass, RESOURCE_BODY_BYTES, size, err);
+}
+
 int api_parse_json(struct api_request *request, struct slice text, json_t **out, struct error *err)
 {
-    TRY(gate_take(request->api->gate, &visit_of(request)->pass, RESOURCE_BODY_BYTES,
-                  lenient_cost(text), err));
+    TRY(api_take_memory(request, lenient_cost(text), err));
     return lenient_parse(text, out, err);
 }
 
@@ -88,9 +110,7 @@ int api_respond_json(struct api_request *request, int status, json_t *body)
 
     json_write(&text, body);
     json_decref(body);
-    buffer_append_text(&text, "\n");
-    http_respond_buffer(request->http, status, "application/json", &text);
-    return 0;
+    return api_respond_json_text(request, status, &text);
 }
 
 json_t *api_error_json(const struct error *err)
@@ -126,6 +146,27 @@ static void refuse_with(struct visit *visit, int status, const struct error *err
 static void refuse(struct visit *visit, const struct error *err)
 {
     refuse_with(visit, error_code_status(err->code), err);
+}
+
+/* The refusal is no 429, which would invite the client to run its code a second time. */
+int api_respond_json_text(struct api_request *request, int status, struct buffer *text)
+{
+    struct visit *visit = visit_of(request);
+    struct error err;
+
+    buffer_append_text(text, "\n");
+    if (text->size <= SMALL_REPLY_SIZE ||
+        gate_overdraw(request->api->gate, &visit->pass, RESOURCE_BODY_BYTES, text->size) == 0) {
+        http_respond_buffer(request->http, status, "application/json", text);
+        return 0;
+    }
+    error_record(
+        &err, ERROR_TOO_LARGE, 0,
+        "the request was carried out, but its reply of %zu bytes was dropped, because "
+        "unread replies fill http.body_memory_mb; read them sooner, ask for less, or stream",
+        text->size);
+    refuse(visit, &err);
+    return 0;
 }
 
 static void refuse_unrouted(struct visit *visit)
@@ -226,6 +267,7 @@ static struct visit *visit_new(struct api *api, struct http_request *http)
     log_set_request_id(visit->id);
     http_add_header(http, "X-Request-Id", visit->id);
     http_add_header(http, "X-Content-Type-Options", "nosniff");
+    http_add_header(http, "Cross-Origin-Resource-Policy", "same-origin");
     http_add_header(http, "Cache-Control", "no-store");
     return visit;
 }
@@ -267,7 +309,7 @@ static int keep_piece(struct visit *visit, struct slice piece, struct error *err
     if (visit->destination.route->body == BODY_NONE)
         return 0;
 
-    TRY(gate_take(visit->request.api->gate, &visit->pass, RESOURCE_BODY_BYTES, piece.size, err));
+    TRY(api_take_memory(&visit->request, piece.size, err));
     if (buffer_append(&visit->body, piece.data, piece.size) < 0)
         return error_fail(err, ERROR_BACKEND_UNAVAILABLE, "the server is out of memory");
     return 0;
@@ -310,6 +352,8 @@ static int parse_body(struct visit *visit, struct error *err)
 static int dispatch(struct visit *visit, struct error *err)
 {
     TRY(gate_take(visit->request.api->gate, &visit->pass, RESOURCE_REQUESTS, 1, err));
+    if (visit->request.tenant)
+        http_protect(visit->request.http);
     if (visit->destination.route->body == BODY_JSON)
         TRY(parse_body(visit, err));
     visit->request.body = buffer_slice(&visit->body);

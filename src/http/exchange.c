@@ -36,12 +36,6 @@ static void request_free(struct http_request *request)
     free(request);
 }
 
-static void protect(struct http_request *request)
-{
-    if (request->vouched)
-        connection_set_standing(request->connection, STANDING_PROTECTED);
-}
-
 static void await_client(struct http_request *request)
 {
     struct connection *connection = request->connection;
@@ -112,8 +106,6 @@ static enum MHD_Result on_head(struct http_request *request)
 
 static enum MHD_Result stream_piece(struct http_request *request, struct slice piece)
 {
-    if (request->intake.handler == HANDLER_NOT_STARTED)
-        protect(request);
     request->intake.piece = piece;
     intake_resume(request);
     if (request->intake.handler == HANDLER_RETURNED)
@@ -145,7 +137,6 @@ static enum MHD_Result on_end(struct http_request *request)
     if (request->intake.handler == HANDLER_WAITS) {
         intake_resume(request);
     } else if (request->plan != HTTP_ANSWERED) {
-        protect(request);
         request->intake.piece = buffer_slice(&request->small_body);
         request->application->handle(request->state);
     }

@@ -199,3 +199,8 @@ void http_vouch(struct http_request *request)
 {
     request->vouched = request->connection->vouched = true;
 }
+
+void http_protect(struct http_request *request)
+{
+    connection_set_standing(request->connection, STANDING_PROTECTED);
+}

@@ -1,8 +1,8 @@
 /* The listener: libmicrohttpd, with a thread for each connection.
  *
- * A connection is protected only while a request that the application has vouched for is being
- * handled. When there is no room, an unprotected one makes way, so neither strangers nor clients
- * that trickle can keep others out. */
+ * A connection is protected only while it carries a request that the application has given a
+ * place. When there is no room, an unprotected one makes way, so neither strangers, nor clients
+ * that trickle, nor those that leave their refusals unread can keep others out. */
 #pragma once
 
 #include "http/http.h"
@@ -49,3 +49,6 @@ bool http_address_is_local(const char *address);
 
 /* Says, in `admit`, that the request has good credentials. */
 void http_vouch(struct http_request *request);
+
+/* Says, in `handle`, that the request has a place: its connection is spared until it ends. */
+void http_protect(struct http_request *request);

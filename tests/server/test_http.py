@@ -7,6 +7,7 @@ import ssl
 import stat
 import subprocess
 import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -81,12 +82,15 @@ def test_uploads_that_are_cut_at_any_point_leave_the_file_and_the_server_whole(l
 def test_idle_streams_and_websockets_are_kept_alive(local):
     box = local.create("bash")
     pid = local.post(f"{box.route}/processes", {"command": "cat", "terminal": {}}).json["pid"]
+    began = time.monotonic()
     with (
         WebSocket(local, f"{box.route}/processes/{pid}/terminal") as terminal,
         local.open("GET", f"{box.route}/processes/{pid}/output") as events,
     ):
         assert events.readline() == b": keep-alive\n"
+        assert time.monotonic() - began > 14.9
         assert terminal.reader.read(2) == bytes([0x80 | terminal.PING, 0])
+        assert time.monotonic() - began > 19.9
 
 
 def test_a_refusal_reaches_a_client_that_sends_its_whole_body_first(local):
@@ -105,6 +109,16 @@ def test_a_client_that_asks_first_is_refused_before_it_sends(local):
 def test_a_route_without_a_body_ignores_64_kib(local):
     local.get("/health", bytes(64 << 10)).expect(200)
     local.get("/health", bytes((64 << 10) + 1)).expect(413, "too_large")
+
+
+@pytest.mark.slow
+def test_a_page_holds_100_sandboxes_by_default(start_server):
+    api = start_server().api
+    for count in range(1, 102):
+        api.create("bash")
+        if count >= 100:
+            page = api.get("/api/v1/sandboxes").expect(200)
+            assert (page["count"], "next_cursor" in page) == (100, count > 100)
 
 
 def test_a_stream_to_an_old_client_is_not_chunked(local):
@@ -160,6 +174,7 @@ def test_the_console_is_locked_down_and_downloads_are_attachments(local):
     assert reply.headers.get_filename() == name
     assert reply.headers["Content-Type"] == "application/octet-stream"
     assert reply.headers["X-Content-Type-Options"] == "nosniff"
+    assert reply.headers["Cross-Origin-Resource-Policy"] == "same-origin"
     assert "Set-Cookie" not in reply.headers
 
 
@@ -213,6 +228,13 @@ def test_tls_carries_calls_streams_transfers_and_websockets(start_server, tmp_pa
     older = ssl.create_default_context(cafile=certificate)
     older.maximum_version = ssl.TLSVersion.TLSv1_2
     Api(server.url, tls=older).get("/health").expect(200)
+
+    def shakes_hands(version):
+        options = [version, "-cipher", "DEFAULT@SECLEVEL=0", "-connect", api.address.netloc]
+        done = subprocess.run(["openssl", "s_client", *options], input=b"", capture_output=True)
+        return b"BEGIN CERTIFICATE" in done.stdout
+
+    assert (shakes_hands("-tls1_2"), shakes_hands("-tls1_1")) == (True, False)
 
     content = os.urandom(3 << 20)
     box.write("blob", content)

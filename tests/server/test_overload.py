@@ -6,6 +6,7 @@ import json
 import resource
 import select
 import socket
+import tempfile
 import time
 
 import pytest
@@ -24,13 +25,21 @@ def stack():
 
 
 @pytest.fixture
-def two_tenants(start_server, tmp_path):
+def socket_path():
+    """A Unix socket holds little, so what a client leaves unread soon stays with the server."""
+    with tempfile.TemporaryDirectory() as directory:
+        yield f"{directory}/api.sock"
+
+
+@pytest.fixture
+def two_tenants(socket_path, start_server, tmp_path):
     def start(**http):
         names = ["red", "blue"]
         keys = {n: {"tenant": n, "sha256": hashlib.sha256(n.encode()).hexdigest()} for n in names}
         path = tmp_path / "keys.json"
         path.write_text(json.dumps({"version": 1, "tenants": {n: {} for n in names}, "keys": keys}))
-        api = start_server(config={"keys_file": path, "http": http}).api
+        config = {"keys_file": path, "listen": f"unix:{socket_path}"}
+        api = start_server(config=config | {"http": http | {"client_timeout_seconds": 3600}}).api
         return [api.with_key(name) for name in names]
 
     return start
@@ -151,6 +160,42 @@ def test_one_tenants_streams_leave_another_its_share(two_tenants, stack):
     refusal_after_streams(stack, blue, 6).expect(429, "quota_exceeded")
 
 
+def test_refusals_that_go_unread_make_way(two_tenants, stack):
+    red, blue = two_tenants(max_connections=8)
+    refusal_after_streams(stack, red, 1 + 4).expect(429, "quota_exceeded")
+
+    for _ in range(8):
+        link = stack.enter_context(dial(red))
+        link.settimeout(0.1)
+        with contextlib.suppress(ConnectionError, TimeoutError):
+            while True:
+                link.sendall(head(red, "GET", LIST) * 100)
+    blue.get(LIST).expect(200)
+
+
+def test_replies_that_go_unread_pass_a_share_only_once(two_tenants, stack):
+    red, blue = two_tenants(body_memory_mb=4)
+
+    def large_result(api):
+        box = api.create("bash")
+        command = "head -c 300000 /dev/zero"
+        pid = api.post(f"{box.route}/processes", {"command": command}).expect(201)["pid"]
+        route = f"{box.route}/processes/{pid}"
+        wait_until(lambda: not api.get(route, max_output_bytes=100).expect(200)["running"])
+        return lambda size: f"{route}?max_output_bytes={size}"
+
+    reds, blues = large_result(red), large_result(blue)
+    assert stack.enter_context(red.open("GET", reds(MIB))).status == 200
+
+    # A NUL takes six bytes, in each of two fields.
+    assert "unread replies" in red.get(reds(5500)).expect(413, "too_large")["error"]
+    red.get(reds(5300)).expect(200)
+    blue.get(blues(MIB)).expect(200)
+
+    stack.close()
+    wait_until(lambda: red.get(reds(MIB)).status == 200)
+
+
 def test_one_tenants_bodies_leave_another_its_share(two_tenants, stack):
     red, blue = two_tenants(body_memory_mb=4)
 
@@ -175,8 +220,20 @@ def test_one_tenants_bodies_leave_another_its_share(two_tenants, stack):
 
 def test_a_small_body_of_many_values_is_counted_by_its_tree(start_server):
     api = start_server(config={"http": {"body_memory_mb": 4}}).api
-    api.post(LIST, {"labels": [{}] * 1000}).expect(400)
-    api.post(LIST, {"labels": [{}] * 20_000}).expect(413, "too_large")
+    most = 4 * MIB // (320 + 3 * len("0, "))
+    api.post(LIST, {"labels": [0] * (most - 10)}).expect(400)
+    api.post(LIST, {"labels": [0] * most}).expect(413, "too_large")
+
+
+def test_connections_are_a_quarter_of_the_open_files(start_server):
+    def lowered_to(wanted):
+        prefix = ["prlimit", "--nofile=100:400"]
+        lines = start_server(
+            config={"http": {"max_connections": wanted}}, prefix=prefix
+        ).log_lines()
+        return [line["connections"] for line in lines if "connections" in line]
+
+    assert (lowered_to(100), lowered_to(101)) == ([], [100])
 
 
 @pytest.mark.slow

@@ -157,8 +157,14 @@ int rest_list_entries(struct api_request *request, struct error *err)
     TRY(rest_find_sandbox(request, fields, &place, &box, err));
     TRY(files_list(box, place.path, place.depth, &list, err));
 
-    json_t *entries = json_array();
-    for (size_t i = 0; i < list.count; i++)
-        json_array_append_new(entries, body_of_entry(&list.items[i]));
-    return api_respond_json(request, 200, body_of_success(json_pack("{so}", "entries", entries)));
+    /* One entry at a time: a tree of them all would take many times the memory of its text. */
+    scoped_buffer struct buffer text = BUFFER(SIZE_MAX);
+    buffer_append_text(&text, "{\"success\":true,\"entries\":[");
+    for (size_t i = 0; i < list.count; i++) {
+        scoped_json json_t *entry = body_of_entry(&list.items[i]);
+        buffer_append_text(&text, i > 0 ? "," : "");
+        json_write(&text, entry);
+    }
+    buffer_append_text(&text, "]}");
+    return api_respond_json_text(request, 200, &text);
 }
