@@ -31,10 +31,21 @@ const struct setting api_settings_table[] = {
 
 DEFINE_SCOPED(struct api *, api_stop)
 
+/* The resolver would read 9000 as an address. It reads 0 as "any", which is what people mean. */
+static bool is_url_or_port(const char *listen)
+{
+    int64_t number;
+
+    return text_starts_with(listen, "http://") || text_starts_with(listen, "https://") ||
+           (text_to_integer(listen, &number) == 0 && number != 0);
+}
+
 int api_check_settings(const struct api_settings *settings, struct error *err)
 {
-    if (!settings->listen)
-        return error_fail(err, ERROR_INVALID_REQUEST, "\"listen\" needs an address or unix:PATH");
+    if (!settings->listen || is_url_or_port(settings->listen))
+        return error_fail(err, ERROR_INVALID_REQUEST,
+                          "\"listen\" takes an address, ADDRESS:PORT or unix:PATH, as in "
+                          "127.0.0.1:9000; for a port alone, use --port");
     if (settings->api_key && slice_trim(slice_of(settings->api_key)).size == 0)
         return error_fail(err, ERROR_INVALID_REQUEST, "the API key is only white space");
     if (!settings->tls_certificate != !settings->tls_key)

@@ -83,13 +83,28 @@ void destination_clear(struct destination *destination)
     strings_clear(&destination->methods);
 }
 
+/* The right word in the wrong place, as in "sandboxes/ID/execute" or "files/data.csv". */
+static bool has_near_its_end(const char *path, const char *pattern)
+{
+    const char *word = strrchr(pattern, '/') + 1;
+    struct slice rest = slice_of(path), last = { 0 }, before_last = { 0 };
+
+    while (rest.size > 0)
+        before_last = EXCHANGE(last, slice_cut(&rest, '/'));
+    return slice_is(last, word) || slice_is(before_last, word);
+}
+
 const char *routing_suggest(const struct open_front *fronts, const char *path)
 {
     struct suggestion suggestion = { .typed = path };
 
     for (const struct open_front *open = fronts; open->front; open++)
-        for (const struct route *route = open->front->routes; route->method; route++)
-            if (!open->front->claimed_only && !text_equal(route->pattern, "/"))
-                suggestion_offer(&suggestion, route->pattern);
+        for (const struct route *route = open->front->routes; route->method; route++) {
+            if (open->front->claimed_only || text_equal(route->pattern, "/"))
+                continue;
+            if (has_near_its_end(path, route->pattern))
+                return route->pattern;
+            suggestion_offer(&suggestion, route->pattern);
+        }
     return suggestion.best;
 }

@@ -72,7 +72,7 @@ static int keys_file_open(const struct arguments *arguments, bool may_be_new,
     scoped_free char *directory = xstrdup(file->path);
     file->lock = open(dirname(directory), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (file->lock < 0 || flock(file->lock, LOCK_EX) < 0)
-        return error_set(err, errno, "lock the directory of %s", file->path);
+        return error_set(err, errno, "open and lock the directory of %s", file->path);
 
     int result = file_read(AT_FDCWD, file->path, &file->text, err);
     if (result < 0 && !(may_be_new && result == -ENOENT))
@@ -193,6 +193,21 @@ static int remove_key(struct keys_file *file, const struct node *entry, struct e
     return 0;
 }
 
+static int check_list(const char *key, const struct strings *values, struct error *err)
+{
+    if (text_equal(key, "network"))
+        return strings_contain(values, "none") ? 0 : hosts_check(values, err);
+
+    /* Both kinds of name are DNS labels. */
+    for (size_t i = 0; i < values->count; i++)
+        if (tenant_check_name(values->items[i], NULL) < 0)
+            return error_fail(err, ERROR_INVALID_REQUEST,
+                              "the namespace \"%s\" must be 1 to 63 lower-case letters, digits and "
+                              "inner hyphens",
+                              values->items[i]);
+    return 0;
+}
+
 static int read_quotas(const struct arguments *arguments, json_t *quotas, struct error *err)
 {
     static const struct {
@@ -211,9 +226,8 @@ static int read_quotas(const struct arguments *arguments, json_t *quotas, struct
         argument_list(arguments, mapping[i].option, &values);
         if (values.count == 0)
             continue;
-        if (mapping[i].is_list && text_equal(mapping[i].key, "network") &&
-            !strings_contain(&values, "none"))
-            TRY(hosts_check(&values, err));
+        if (mapping[i].is_list)
+            TRY(check_list(mapping[i].key, &values, err));
         if (!mapping[i].is_list && (text_to_integer(values.items[values.count - 1], &number) < 0 ||
                                     number < 1 || number > TENANT_MAX_QUOTA))
             return error_fail(err, ERROR_INVALID_REQUEST, "--%s needs a whole number from 1 to %d",

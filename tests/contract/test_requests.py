@@ -153,11 +153,32 @@ def test_escapes_in_a_path_and_a_query(api):
 
 
 def test_a_wrong_route_or_method_points_to_the_right_one(api):
-    reply = api.post("/api/v1/exec", {}).expect(404, "not_found")
-    assert "/api/v1/execute" in reply["error"]
+    for typed, meant in [
+        ("exec", "execute"),
+        ("sandboxes/demo/execute", "execute"),
+        ("sandboxes/demo/entrys", "sandboxes/{id}/entries"),
+        ("sandboxes/demo/files/data.csv", "sandboxes/{id}/files"),
+    ]:
+        reply = api.post(f"/api/v1/{typed}", {}).expect(404, "not_found")
+        assert f"/api/v1/{meant}?" in reply["error"]
     reply = api.get(EXECUTE)
     reply.expect(405, "invalid_request")
     assert reply.headers["Allow"] == "POST"
+
+
+def test_a_terminal_is_a_size_or_a_boolean(box):
+    route = f"{box.route}/processes"
+    for given, has_one in [
+        ({}, True),
+        (True, True),
+        ("true", True),
+        ("false", False),
+        (None, False),
+    ]:
+        pid = box.api.post(route, {"command": "true", "terminal": given}).expect(201)["pid"]
+        assert box.api.get(f"{route}/{pid}").expect(200)["terminal"] == has_one, given
+    reply = box.api.post(route, {"command": "true", "terminal": "80x24"}).expect(400)
+    assert '"terminal" must be an object' in reply["error"]
 
 
 def test_a_file_can_be_given_a_mode(box):

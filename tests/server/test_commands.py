@@ -50,6 +50,8 @@ def test_usage_errors_name_the_way_out(cli):
         ("server --debug=1", 2, "takes no value"),
         ("server 8080", 2, 'unexpected argument "8080"'),
         ("server -p65536", 1, "--port: `port` must be a whole number from 0 to 65535"),
+        ("server --listen 9000", 1, "use --port"),
+        ("server --listen http://localhost:0", 1, "ADDRESS:PORT"),
         ("server --backend docker", 1, "auto, local, kubernetes"),
         ("run --nope", 125, "unknown option"),
     ]:

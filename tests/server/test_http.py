@@ -1,5 +1,6 @@
 """The protocol's edges, the guards against browsers, Unix sockets and TLS."""
 
+import contextlib
 import json
 import os
 import socket
@@ -119,6 +120,14 @@ def test_a_page_holds_100_sandboxes_by_default(start_server):
         if count >= 100:
             page = api.get("/api/v1/sandboxes").expect(200)
             assert (page["count"], "next_cursor" in page) == (100, count > 100)
+
+
+def test_a_head_may_hold_about_32_kib(local):
+    exchange(local, head(local, "GET", "/health", {"X-Padding": "a" * (30 << 10)})).expect(200)
+    with dial(local) as link:
+        with contextlib.suppress(ConnectionError):
+            link.sendall(head(local, "GET", "/health", {"X-Padding": "a" * (32 << 10)}))
+        assert b"healthy" not in read_to_end(link)
 
 
 def test_a_stream_to_an_old_client_is_not_chunked(local):

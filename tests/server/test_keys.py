@@ -91,6 +91,7 @@ def test_keys_are_stored_hashed_and_comments_survive(keys):
         (["create", "red", "--max-calls", "2"], "exists"),
         (["create", "Red Team"], "lower-case"),
         (["create", "a" * 64], "1 to 63"),
+        (["create", "blue", "-n", "Lab 1"], 'namespace "Lab 1"'),
         (["create", "blue", "--max-calls", "0"], "--max-calls"),
         (["create", "blue", "--allow", "no such/host"], "no such/host"),
     ]:

@@ -13,16 +13,21 @@ static int read_encoding(const char *encoding, bool *is_base64, struct error *er
     return 0;
 }
 
-static int read_terminal(const json_t *terminal, struct process_request *out, struct error *err)
+/* A size, or true for the default one. */
+static int read_terminal(json_t *terminal, struct process_request *out, struct error *err)
 {
+    static const struct field as_switch[] = { { "terminal", FIELD_BOOL }, { 0 } };
     static const struct field fields[] = {
         { "cols", FIELD_AMOUNT, offsetof(struct process_request, cols) },
         { "rows", FIELD_AMOUNT, offsetof(struct process_request, rows) },
         { 0 },
     };
 
-    out->has_terminal = terminal && !json_is_false(terminal);
-    return json_is_boolean(terminal) ? 0 : fields_read(terminal, "terminal.", fields, out, err);
+    scoped_json json_t *alone = json_pack("{sO?}", "terminal", terminal);
+    if (fields_read(alone, "", as_switch, &out->has_terminal, NULL) == 0)
+        return 0;
+    out->has_terminal = true;
+    return fields_read(terminal, "terminal.", fields, out, err);
 }
 
 static void process_request_clear(struct process_request *process)
