@@ -63,7 +63,8 @@ struct front {
     /* Serves only what it has claimed, where otherwise its routes are open to every request. */
     bool claimed_only;
 
-    /* For AUTH_FRONT, before the body is read: checks its own credentials and calls api_act_as. */
+    /* For AUTH_FRONT, before the body is read: checks its credentials, and calls api_act_with_key.
+     */
     int (*authenticate)(struct api_request *request, struct error *err);
 
     /* Answers with an error in its protocol's shape, for the guards too. By default, REST's. */
@@ -77,10 +78,6 @@ struct front {
 
 /* The decoded segment that "{name}" matched. */
 const char *api_parameter(const struct api_request *request, const char *name);
-
-/* Makes this the named tenant's request, or fails with ERROR_UNAUTHORIZED if it has no key left.
- * The connection is cut when that happens later, as it is when a request's own key is revoked. */
-int api_act_as(struct api_request *request, const char *tenant_name, struct error *err);
 
 /* For tokens that end with the key that obtained them. A key goes by its hash, which is for no
  * client's eyes; a server without keys has one, whose hash is empty. */

@@ -77,17 +77,9 @@ static const char *owner_of(const struct gate *gate, const char *sha256)
     return key ? key->tenant : NULL;
 }
 
-static bool has_key(const struct gate *gate, const char *tenant)
-{
-    return (text_equal(tenant, DEFAULT_TENANT) &&
-            (is_open_to_all(gate) || *gate->api_key_sha256)) ||
-           keyring_has_key_of(gate->ring, tenant);
-}
-
 static bool is_still_welcome(const struct gate *gate, const struct pass *pass)
 {
-    return *pass->sha256 ? text_equal(owner_of(gate, pass->sha256), pass->tenant->name)
-                         : has_key(gate, pass->tenant->name);
+    return text_equal(owner_of(gate, pass->sha256), pass->tenant->name);
 }
 
 /* Takes over `ring`, or with NULL keeps those of the present keys that `text` still has. */
@@ -306,14 +298,6 @@ int gate_enter(struct gate *gate, struct pass *pass, const char *key, struct err
         return error_fail(err, ERROR_UNAUTHORIZED, "the API key is wrong or has been revoked");
     return error_fail(err, ERROR_UNAUTHORIZED,
                       "this server needs an API key; send it as \"Authorization: Bearer KEY\"");
-}
-
-int gate_enter_as(struct gate *gate, struct pass *pass, const char *tenant, struct error *err)
-{
-    LOCK_SCOPE(&gate->lock);
-    if (pass->account || !has_key(gate, tenant))
-        return error_fail(err, ERROR_UNAUTHORIZED, "the owner's API keys have been revoked");
-    return let_in(gate, pass, tenant, err);
 }
 
 int gate_enter_by_hash(struct gate *gate, struct pass *pass, const char *sha256, struct error *err)

@@ -14,7 +14,7 @@ struct pass {
     struct http_request *http;
     const struct tenant *tenant;
 
-    char sha256[DIGEST_HEX_SIZE]; /* Empty where the request came in without a key. */
+    char sha256[DIGEST_HEX_SIZE]; /* Empty on a server without keys. */
     struct keyring *ring;         /* Keeps the tenant alive. */
     struct account *account;
     size_t held[RESOURCE_COUNT];
@@ -34,7 +34,6 @@ void gate_refresh(struct gate *gate);
 
 /* `key` may be NULL. gate_leave must follow, whatever the result. */
 int gate_enter(struct gate *gate, struct pass *pass, const char *key, struct error *err);
-int gate_enter_as(struct gate *gate, struct pass *pass, const char *tenant, struct error *err);
 int gate_enter_by_hash(struct gate *gate, struct pass *pass, const char *sha256, struct error *err);
 void gate_leave(struct gate *gate, struct pass *pass);
 

@@ -162,14 +162,6 @@ const struct tenant *keyring_find_tenant(const struct keyring *ring, const char 
     return NULL;
 }
 
-bool keyring_has_key_of(const struct keyring *ring, const char *tenant)
-{
-    for (size_t i = 0; i < ring->key_count; i++)
-        if (text_equal(ring->keys[i].tenant, tenant))
-            return true;
-    return false;
-}
-
 static bool mentions(struct slice text, const char *word)
 {
     while (text.size > 0) {

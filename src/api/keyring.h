@@ -41,8 +41,6 @@ DEFINE_SCOPED(struct keyring *, keyring_free)
 const struct key *keyring_find_key(const struct keyring *ring, const char *sha256);
 const struct tenant *keyring_find_tenant(const struct keyring *ring, const char *name);
 
-bool keyring_has_key_of(const struct keyring *ring, const char *tenant);
-
 /* Drops each key whose hash is no longer in `text` outside a comment. This needs no parse, so a
  * revocation holds even where the same edit broke the file. */
 void keyring_drop_missing(struct keyring *ring, struct slice text);

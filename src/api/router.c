@@ -64,13 +64,6 @@ static void take_tenant(struct visit *visit)
     http_vouch(visit->request.http);
 }
 
-int api_act_as(struct api_request *request, const char *tenant_name, struct error *err)
-{
-    TRY(gate_enter_as(request->api->gate, &visit_of(request)->pass, tenant_name, err));
-    take_tenant(visit_of(request));
-    return 0;
-}
-
 const char *api_key_hash(const struct api_request *request)
 {
     return visit_of(request)->pass.sha256;

@@ -179,6 +179,40 @@ def test_a_tagged_process_takes_streamed_input_and_keeps_its_stream_alive(box):
     assert events[-1]["event"]["end"] == {"exitCode": 0, "exited": True, "status": "exit status 0"}
 
 
+def test_streamed_input_and_listings_count_as_memory_for_bodies(start_server):
+    box = Box(start_server(config={"http": {"body_memory_mb": 1}}).api, templateID="bash")
+    start = frame({"start": {"process": {"tag": "cat"}}})
+
+    def send(*messages):
+        body = start + b"".join(map(frame, messages))
+        return box.stream_error("process.Process/StreamInput", body)
+
+    with box.stream(START, {"process": {"cmd": "cat"}, "tag": "cat"}) as frames:
+        assert "start" in next(frames)["event"]
+        assert send(*[{"keepalive": [{}] * 500}] * 20) is None
+        assert send({"keepalive": [{}] * 2000}) == "invalid_argument"
+
+    # An entry holds its whole path, so these take some 4 KB each.
+    deep = "/".join(["d" * 250] * 15)
+    parts = [(f"{deep}/{number}", b"") for number in range(300)]
+    for half in (parts[:150], parts[150:]):
+        wait_until(
+            lambda half=half: box.api.post("/files", form(*half), headers=FORM).status == 200
+        )
+
+    def refusal():
+        reply = box.api.post("/filesystem.Filesystem/ListDir", {"path": deep})
+        return reply.status != 503 and reply  # An earlier reply may still hold its share.
+
+    assert "too much to list" in wait_until(refusal).expect(413)["message"]
+
+
+def test_metadata_holds_64_kib(api):
+    Box(api, templateID="bash", metadata={"a": "x" * ((64 << 10) - 100)})
+    body = {"templateID": "bash", "metadata": {"a": "x" * (64 << 10)}}
+    assert "64 KiB" in control(api).post("/sandboxes", body).json["message"]
+
+
 def test_a_broken_upload_leaves_the_old_file(box):
     content = b"\r\n--\r\n-b--b" * 5000
     whole = form(("kept", content))

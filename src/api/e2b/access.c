@@ -13,31 +13,48 @@ static const char *const purposes[] = {
     [ACCESS_FULL] = "e2b-access", [ACCESS_TRAFFIC] = "e2b-traffic"
 };
 
-char *access_token(const struct core *core, enum access_kind kind, const struct record *record)
+/* The tenant comes first and in the clear, since it says whose keys to try. */
+static char *make_token(const struct core *core, enum access_kind kind, const char *tenant,
+                        const char *key_hash, const char *id)
 {
-    scoped_free char *text = xformat("%s:%s", record->id, record->tenant);
-    return token_sign(core, purposes[kind], text);
+    scoped_free char *purpose = xformat("%s %s %s", purposes[kind], tenant, key_hash);
+    scoped_free char *signed_id = token_sign(core, purpose, id);
+    return xformat("%s.%s", tenant, signed_id);
 }
 
-/* The tenant's name, from a token that is good for this sandbox; or NULL. */
-static char *tenant_in_token(const struct api_request *request, enum access_kind kind,
-                             const char *header, const char *id)
+char *access_token(const struct api_request *request, enum access_kind kind,
+                   const struct record *record)
 {
-    scoped_free char *text =
-        token_verify(request->core, purposes[kind], http_header(request->http, header));
-    struct slice rest = slice_of(text);
-    return text && slice_is(slice_cut(&rest, ':'), id) ? xmemdup(rest.data, rest.size) : NULL;
+    return make_token(request->core, kind, record->tenant, api_key_hash(request), record->id);
+}
+
+/* The hash of the key that obtained the header's token for this sandbox, if it still works; or
+ * NULL. */
+static char *key_behind_token(const struct api_request *request, enum access_kind kind,
+                              const char *header, const char *id)
+{
+    struct slice given = slice_of(http_header(request->http, header)), rest = given;
+    struct slice name = slice_cut(&rest, '.');
+    scoped_free char *tenant = xmemdup(name.data, name.size);
+    scoped_strings struct strings hashes = { 0 };
+
+    api_list_key_hashes(request, tenant, &hashes);
+    for (size_t i = 0; i < hashes.count; i++) {
+        scoped_free char *token = make_token(request->core, kind, tenant, hashes.items[i], id);
+        if (secrets_equal(slice_of(token), given))
+            return xstrdup(hashes.items[i]);
+    }
+    return NULL;
 }
 
 struct signed_url {
-    const struct core *core;
+    const struct api_request *request;
     const char *signature, *path, *operation, *user, *expiry;
+    char key_hash[DIGEST_HEX_SIZE]; /* Once it has been found good. */
 };
 
-static bool was_signed_for(const struct record *record, void *context)
+static bool was_signed_with(const struct signed_url *url, const char *token)
 {
-    const struct signed_url *url = context;
-    scoped_free char *token = access_token(url->core, ACCESS_FULL, record);
     scoped_free char *text = xformat("%s:%s:%s:%s%s%s", url->path ? url->path : "", url->operation,
                                      url->user ? url->user : "", token, url->expiry ? ":" : "",
                                      url->expiry ? url->expiry : "");
@@ -50,13 +67,30 @@ static bool was_signed_for(const struct record *record, void *context)
     return !expected.failure && secrets_equal(slice_cut(&padded, '='), slice_of(url->signature));
 }
 
-/* Such a URL names no sandbox, so each one's token is tried. */
-static int find_by_signature(const struct api_request *request, struct record *out,
+static bool was_signed_for(const struct record *record, void *context)
+{
+    struct signed_url *url = context;
+    scoped_strings struct strings hashes = { 0 };
+
+    api_list_key_hashes(url->request, record->tenant, &hashes);
+    for (size_t i = 0; i < hashes.count; i++) {
+        scoped_free char *token = make_token(url->request->core, ACCESS_FULL, record->tenant,
+                                             hashes.items[i], record->id);
+        if (was_signed_with(url, token)) {
+            text_copy(url->key_hash, sizeof(url->key_hash), hashes.items[i]);
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Such a URL names no sandbox, so each one's tokens are tried. `key_hash` may be NULL. */
+static int find_by_signature(const struct api_request *request, struct record *out, char **key_hash,
                              struct error *err)
 {
     const struct http_request *http = request->http;
     struct signed_url url = {
-        .core = request->core,
+        .request = request,
         .signature = http_query(http, "signature"),
         .path = http_query(http, "path"),
         .operation = text_equal(http_method(http), "POST") ? "write" : "read",
@@ -69,25 +103,28 @@ static int find_by_signature(const struct api_request *request, struct record *o
         return error_fail(err, ERROR_UNAUTHORIZED, "the URL's signature has expired");
     if (!url.signature || token_find_sandbox(request->core, was_signed_for, &url, out, err) < 0)
         return error_fail(err, ERROR_UNAUTHORIZED, "the URL has no signature of a running sandbox");
+    if (key_hash)
+        *key_hash = xstrdup(url.key_hash);
     return 0;
 }
 
 int access_authenticate(struct api_request *request, struct error *err)
 {
     const char *id = http_header(request->http, SANDBOX_ID_HEADER);
-    if (!id) {
-        scoped_record struct record record = { 0 };
-        TRY(find_by_signature(request, &record, err));
-        return api_act_as(request, record.tenant, err);
-    }
+    scoped_free char *key_hash = NULL;
+    scoped_record struct record signed_for = { 0 };
+    if (id)
+        key_hash = key_behind_token(request, ACCESS_FULL, "X-Access-Token", id);
+    else
+        TRY(find_by_signature(request, &signed_for, &key_hash, err));
 
-    scoped_free char *tenant = tenant_in_token(request, ACCESS_FULL, "X-Access-Token", id);
-    if (!tenant && text_starts_with(http_path(request->http), "/contexts"))
-        tenant = tenant_in_token(request, ACCESS_TRAFFIC, "E2B-Traffic-Access-Token", id);
-    if (!tenant)
+    if (!key_hash && text_starts_with(http_path(request->http), "/contexts"))
+        key_hash = key_behind_token(request, ACCESS_TRAFFIC, "E2B-Traffic-Access-Token", id);
+    if (!key_hash)
         return error_fail(err, ERROR_UNAUTHORIZED,
-                          "the access token is missing, or not this sandbox's; connect again");
-    return api_act_as(request, tenant, err);
+                          "the access token is missing, not this sandbox's, or from an API key "
+                          "that has been revoked; connect again");
+    return api_act_with_key(request, key_hash, err);
 }
 
 int access_find(const struct api_request *request, const char *id, struct sandbox **out,
@@ -133,7 +170,7 @@ int access_enter(const struct api_request *request, struct sandbox **out, struct
     scoped_record struct record signed_for = { 0 };
     const char *id = http_header(request->http, SANDBOX_ID_HEADER);
     if (!id)
-        TRY(find_by_signature(request, &signed_for, err));
+        TRY(find_by_signature(request, &signed_for, NULL, err));
 
     scoped(sandbox_release) struct sandbox *box = NULL;
     TRY(access_find(request, id ? id : signed_for.id, &box, err));

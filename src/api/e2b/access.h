@@ -1,5 +1,6 @@
 /* Who may reach a sandbox. Traffic to one carries no API key, but a token that names the sandbox
- * and its tenant, or a URL that was signed with that token. */
+ * and its tenant, or a URL that was signed with that token. The signature also covers the key that
+ * obtained the token, so the token ends with that key. */
 #pragma once
 
 #include "api/front.h"
@@ -12,7 +13,9 @@ enum access_kind {
     ACCESS_TRAFFIC, /* `trafficAccessToken`, which only manages the interpreter's contexts */
 };
 
-char *access_token(const struct core *core, enum access_kind kind, const struct record *record);
+/* For the key that this request brought. */
+char *access_token(const struct api_request *request, enum access_kind kind,
+                   const struct record *record);
 
 /* For `struct front`. A wrong token gets the same answer whether or not the sandbox exists. */
 int access_authenticate(struct api_request *request, struct error *err);

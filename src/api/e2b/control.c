@@ -1,6 +1,7 @@
 /* E2B's control plane: the life of a sandbox. */
 #include "api/e2b/access.h"
 #include "api/e2b/e2b.h"
+#include "api/e2b/listing.h"
 #include "api/e2b/values.h"
 #include "base/alloc.h"
 #include "base/text.h"
@@ -40,8 +41,8 @@ static int respond_unsupported(struct api_request *request, const char *what)
 {
     scoped_free char *message = xformat(
         "%.200s is not supported by this server, which is sandboxed and not E2B. It has no "
-        "pausing, "
-        "snapshots, forks, volumes, secrets, template builds, network rules, logs or metrics",
+        "pausing, snapshots, forks, volumes, secrets, template builds, network rules, logs or "
+        "metrics",
         what);
     return respond_error(request, 501, message);
 }
@@ -109,8 +110,8 @@ static json_t *describe(const struct record *record)
 
 static int respond_with_tokens(struct api_request *request, int status, const struct record *record)
 {
-    scoped_free char *full = access_token(request->core, ACCESS_FULL, record);
-    scoped_free char *traffic = access_token(request->core, ACCESS_TRAFFIC, record);
+    scoped_free char *full = access_token(request, ACCESS_FULL, record);
+    scoped_free char *traffic = access_token(request, ACCESS_TRAFFIC, record);
     json_t *sandbox = identify(record);
     json_object_set_new(sandbox, "envdAccessToken", json_string(full));
     json_object_set_new(sandbox, "trafficAccessToken", json_string(traffic));
@@ -322,12 +323,12 @@ static int list(struct api_request *request, struct amount default_limit, struct
     scoped_value(sandbox_list_clear) struct sandbox_list page = { 0 };
     TRY(sandbox_list(&request->caller, &listing, &page, err));
 
-    json_t *sandboxes = json_array();
+    scoped_listing struct listing sandboxes = listing_begin(request, NULL);
     for (size_t i = 0; i < page.count; i++)
-        json_array_append_new(sandboxes, describe(&page.items[i]));
+        TRY(listing_add(&sandboxes, describe(&page.items[i]), err));
     if (page.next_cursor)
         http_add_header(request->http, "X-Next-Token", page.next_cursor);
-    return api_respond_json(request, 200, sandboxes);
+    return listing_respond(&sandboxes, err);
 }
 
 static int handle_list(struct api_request *request, struct error *err)

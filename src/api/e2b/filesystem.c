@@ -126,19 +126,10 @@ int e2b_list_directory(struct api_request *request, struct error *err)
     TRY(access_enter(request, &box, err));
     TRY(files_list(box, path, depth.value != 0 ? depth : GIVEN(1), &list, err));
 
-    /* Entry by entry, since a tree of them all would take many times their size. */
-    scoped_buffer struct buffer body = BUFFER(API_MAX_BODY_SIZE);
-    buffer_append_text(&body, "{\"entries\":[");
-    for (size_t i = 0; i < list.count && !body.failure; i++) {
-        scoped_json json_t *entry = describe(&list.items[i]);
-        buffer_append_text(&body, i ? "," : "");
-        json_write(&body, entry);
-    }
-    buffer_append_text(&body, "]}");
-    if (body.failure)
-        return error_fail(err, ERROR_TOO_LARGE, "there is too much to list: lessen the depth");
-    http_respond_buffer(request->http, 200, "application/json", &body);
-    return 0;
+    scoped_listing struct listing entries = listing_begin(request, "entries");
+    for (size_t i = 0; i < list.count; i++)
+        TRY(listing_add(&entries, describe(&list.items[i]), err));
+    return listing_respond(&entries, err);
 }
 
 int e2b_remove(struct api_request *request, struct error *err)

@@ -7,6 +7,8 @@
 #define MAX_BOUNDARY 70
 #define MAX_HEADERS_SIZE 16384
 #define MAX_SKIPPED_SIZE ((size_t)1 << 20) /* Of all that belongs to no file. */
+
+/* Only a backstop: no more is ever held than one piece of the input and one part's headers. */
 #define MAX_PENDING_SIZE ((size_t)16 << 20)
 
 struct multipart {

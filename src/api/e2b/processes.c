@@ -232,11 +232,11 @@ int e2b_list_processes(struct api_request *request, struct error *err)
     TRY(access_enter(request, &box, err));
     TRY(process_list(box, &list, err));
 
-    json_t *processes = json_array();
+    scoped_listing struct listing processes = listing_begin(request, "processes");
     for (size_t i = 0; i < list.count; i++)
         if (list.items[i].is_running)
-            json_array_append_new(processes, describe(&list.items[i]));
-    return api_respond_json(request, 200, json_pack("{s:o}", "processes", processes));
+            TRY(listing_add(&processes, describe(&list.items[i]), err));
+    return listing_respond(&processes, err);
 }
 
 static int write_input(const struct target *target, const json_t *message, struct error *err)
@@ -259,45 +259,71 @@ int e2b_send_input(struct api_request *request, struct error *err)
     return api_respond_json(request, 200, json_object());
 }
 
-static int take_input_message(const struct api_request *request, struct slice text,
-                              struct target *target, struct error *err)
+struct input_stream {
+    struct api_request *request;
+    struct target target;
+    struct buffer pending;
+    size_t counted; /* Against the tenant's share of memory: the most that it has needed at once. */
+};
+
+static void input_stream_clear(struct input_stream *input)
+{
+    target_clear(&input->target);
+    buffer_clear(&input->pending);
+}
+
+static int make_room(struct input_stream *input, size_t extra, struct error *err)
+{
+    size_t needed = input->pending.size + extra;
+    if (needed > input->counted) {
+        TRY(api_take_memory(input->request, needed - input->counted, err));
+        input->counted = needed;
+    }
+    return 0;
+}
+
+static int take_input_message(struct input_stream *input, struct slice text, struct error *err)
 {
     scoped_json json_t *message = NULL;
+    TRY(make_room(input, lenient_cost(text), err));
     TRY(lenient_parse(text, &message, err));
     const json_t *start = json_object_get(message, "start"),
                  *data = json_object_get(message, "data");
-    if (!target->box != (start != NULL))
+    if (!input->target.box != (start != NULL))
         return error_fail(err, ERROR_INVALID_REQUEST, "start must come first, and once");
     if (start)
-        return find_target(request, start, target, err);
-    return data ? write_input(target, data, err) : 0;
+        return find_target(input->request, start, &input->target, err);
+    return data ? write_input(&input->target, data, err) : 0;
 }
 
-static int take_input_frames(const struct api_request *request, struct buffer *pending,
-                             struct target *target, struct error *err)
+static int take_input(struct input_stream *input, struct slice bytes, struct error *err)
 {
-    struct slice rest = buffer_slice(pending), message = { 0 };
+    TRY(make_room(input, bytes.size, err));
+    if (buffer_append(&input->pending, bytes.data, bytes.size) < 0)
+        return error_set(err, ENOMEM, "read the input");
+
+    struct slice rest = buffer_slice(&input->pending), message = { 0 };
     int taken = 0;
     while ((taken = connect_take_frame(&rest, MAX_INPUT_FRAME, &message, err)) > 0)
-        TRY(take_input_message(request, message, target, err));
-    buffer_consume(pending, pending->size - rest.size);
+        TRY(take_input_message(input, message, err));
+    buffer_consume(&input->pending, input->pending.size - rest.size);
     return taken;
 }
 
 int e2b_stream_input(struct api_request *request, struct error *err)
 {
-    scoped_target struct target target = { 0 };
-    scoped_buffer struct buffer pending = BUFFER(2 * MAX_INPUT_FRAME);
+    scoped_value(input_stream_clear) struct input_stream input = {
+        .request = request,
+        .pending = BUFFER(2 * MAX_INPUT_FRAME),
+    };
     for (;;) {
         struct slice bytes = { 0 };
         TRY(http_read(request->http, &bytes, err));
         if (!bytes.size)
             break;
-        if (buffer_append(&pending, bytes.data, bytes.size) < 0)
-            return error_set(err, ENOMEM, "read the input");
-        TRY(take_input_frames(request, &pending, &target, err));
+        TRY(take_input(&input, bytes, err));
     }
-    if (pending.size)
+    if (input.pending.size)
         return error_fail(err, ERROR_INVALID_REQUEST, "the request ends inside a frame");
     connect_send(request, json_object());
     return connect_end(request, NULL, NULL);

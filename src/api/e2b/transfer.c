@@ -40,7 +40,7 @@ int e2b_download(struct api_request *request, struct error *err)
 }
 
 static int store_file(struct sandbox *box, const char *path, struct source contents,
-                      json_t *written, struct error *err)
+                      struct listing *written, struct error *err)
 {
     scoped(upload_close) struct upload *upload = NULL;
     TRY(check_path(path, err));
@@ -55,14 +55,14 @@ static int store_file(struct sandbox *box, const char *path, struct source conte
 
     scoped_value(entry_clear) struct entry entry = { 0 };
     TRY(upload_finish(upload, &entry, err));
-    json_array_append_new(written, json_pack("{s:o, s:s, s:o}", "name", json_from_text(entry.name),
-                                             "type", "file", "path", json_from_text(entry.path)));
-    return 0;
+    json_t *item = json_pack("{s:o, s:s, s:o}", "name", json_from_text(entry.name), "type", "file",
+                             "path", json_from_text(entry.path));
+    return listing_add(written, item, err);
 }
 
 /* With a `path` there is one file, and otherwise each part's file name is its path. */
 static int store_parts(struct sandbox *box, const char *path, struct multipart *form,
-                       json_t *written, struct error *err)
+                       struct listing *written, struct error *err)
 {
     size_t max_files = path ? 1 : MAX_FILES;
     for (;;) {
@@ -70,12 +70,12 @@ static int store_parts(struct sandbox *box, const char *path, struct multipart *
         TRY(multipart_next_file(form, &name, err));
         if (!name)
             break;
-        if (json_array_size(written) == max_files)
+        if (written->count == max_files)
             return error_fail(err, ERROR_TOO_LARGE,
                               "this upload may hold %zu file(s), which were written", max_files);
         TRY(store_file(box, path ? path : name, multipart_source(form), written, err));
     }
-    if (!json_array_size(written))
+    if (!written->count)
         return error_fail(err, ERROR_INVALID_REQUEST, "the form has no part named \"file\"");
     return 0;
 }
@@ -98,7 +98,7 @@ static int finish_body(struct source body, struct error *err)
 }
 
 static int store_body(const struct http_request *http, struct sandbox *box, struct source body,
-                      json_t *written, struct error *err)
+                      struct listing *written, struct error *err)
 {
     const char *path = http_query(http, "path"), *type = http_header(http, "Content-Type");
     if (!type || strncasecmp(type, MULTIPART_TYPE, strlen(MULTIPART_TYPE)) != 0)
@@ -125,7 +125,7 @@ int e2b_upload(struct api_request *request, struct error *err)
         return error_fail(err, ERROR_INVALID_REQUEST, "Content-Encoding must be gzip, or absent");
     }
 
-    scoped_json json_t *written = json_array();
-    TRY(store_body(request->http, box, body, written, err));
-    return api_respond_json(request, 200, MOVE(written));
+    scoped_listing struct listing written = listing_begin(request, NULL);
+    TRY(store_body(request->http, box, body, &written, err));
+    return listing_respond(&written, err);
 }

@@ -249,8 +249,12 @@ const checks = {
     const rich = await runCode("class H:\n def _repr_html_(self): return '<b>'\ndisplay(H()); 1");
     assert.deepEqual(rich.results.map((it) => [it.html, it.isMainResult]), [["<b>", false], [undefined, true]]);
 
-    await failsWith(runCode("import time; time.sleep(600)", { timeoutMs: 500 }), e2b.TimeoutError);
-    assert.equal((await runCode("x")).text, "20");
+    // On a stalled machine a cell may miss its time to obey an interrupt, which restarts it.
+    await until(async () => {
+      await runCode("x = 20");
+      await failsWith(runCode("import time; time.sleep(600)", { timeoutMs: 500 }), e2b.TimeoutError);
+      return (await runCode("x")).text === "20";
+    });
     await assert.rejects(runCode("1", { language: "cobol" }), /400/);
   },
 

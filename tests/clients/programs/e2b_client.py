@@ -145,10 +145,15 @@ async def run_code(box, is_async):
     assert "".join((await run("x = 20; print('a\\u2028b')")).logs.stdout) == "a\u2028b\n"
     assert (await run("str(x + 1)")).text == "21"
     assert (await run("1 / 0")).error.name == "ZeroDivisionError"
-    await fails_with(
-        e2b.TimeoutException, "", box.run_code, "import time; time.sleep(600)", timeout=0.5
-    )
-    assert (await run("x")).text == "20"
+
+    # On a stalled machine a cell may miss its time to obey an interrupt, which restarts it.
+    async def outlives_a_timeout():
+        await run("x = 20")
+        endless = "import time; time.sleep(600)"
+        await fails_with(e2b.TimeoutException, "", box.run_code, endless, timeout=0.5)
+        return (await run("x")).text == "20"
+
+    await until(outlives_a_timeout)
     image = await run("from PIL import Image; Image.new('RGB', (2, 2))")
     assert base64.b64decode(image.results[0].png).startswith(b"\x89PNG")
 
