@@ -3,6 +3,7 @@
 import base64
 import json
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -80,7 +81,13 @@ def test_no_bad_message_ends_a_stdio_server(binary):
         ]:
             mcp.send(unanswered)
         assert mcp.ask(request("ping", 0)) == {"jsonrpc": "2.0", "id": 0, "result": {}}
+
+
+@pytest.mark.slow
+def test_a_message_may_hold_32_mib(api, binary):
+    with Stdio(binary) as mcp:
         assert mcp.ask(ping_of_size(MAX_MESSAGE))["result"] == {}
+    assert api.post("/mcp", ping_of_size(MAX_MESSAGE)).expect(200)["result"] == {}
 
 
 def test_batches_belong_to_one_revision(api, binary):
@@ -95,6 +102,19 @@ def test_batches_belong_to_one_revision(api, binary):
     newer = {"MCP-Protocol-Version": "2025-06-18"}
     for body, headers in [([request("ping")] * 65, {}), ([], {}), (batch, newer)]:
         assert code_of(api.post("/mcp", body, headers=headers).expect(400)) == -32600
+
+
+def test_a_batch_holds_no_more_descriptors_than_one_call(binary):
+    with Stdio(binary) as mcp:
+        mcp.ask(initialize("2025-03-26"))
+        mcp.fields("create_sandbox", name="box", language="bash")
+        descriptors = Path(f"/proc/{mcp.process.pid}/fd")
+        before = len(list(descriptors.iterdir()))
+        mcp.send([tool_call("run_command", id, sandbox_name="box", **ENDLESS) for id in range(64)])
+        mcp.ask(request("ping"))
+        assert len(list(descriptors.iterdir())) < before + 32
+        for id in reversed(range(64)):
+            mcp.send(cancellation(id))
 
 
 def test_stateless_requests_are_checked_in_order(api):
@@ -261,13 +281,26 @@ def test_a_stdio_servers_sandboxes_end_with_it(binary, ending):
         )
     )
     wait_until(is_alive)
+    began = time.monotonic()
     if ending == "end of input":
         mcp.process.stdin.close()
     else:
         mcp.process.send_signal(ending)
     assert mcp.process.wait(PATIENCE) == (-ending if ending == signal.SIGKILL else 0)
+    assert ending != "end of input" or time.monotonic() - began > 1.99
     mcp.process.stdin.close()
     wait_until(lambda: not is_alive())
+
+
+def test_a_call_that_was_piped_in_is_answered(binary):
+    def is_answered():
+        with Stdio(binary) as mcp:
+            mcp.send(stateless(tool_call("list_sandboxes"))[0])
+        mcp.reader.join(PATIENCE)
+        return not mcp.lines.empty() and mcp.receive()["result"]["structuredContent"]
+
+    # It has two seconds, which a busy machine may now and then not give it.
+    assert wait_until(is_answered) == {"sandboxes": [], "count": 0}
 
 
 def test_a_draining_server_still_answers_on_a_legacy_stream(start_server):
@@ -277,6 +310,7 @@ def test_a_draining_server_still_answers_on_a_legacy_stream(start_server):
         mcp.ask(initialize())
         command = "echo $$ >pid; sleep 1; echo finished"
         mcp.send(tool_call("run_command", sandbox_name=sandbox.id, command=command))
+        wait_until(lambda: sandbox.execute(command="[ -s pid ]")["success"])
         server.process.send_signal(signal.SIGTERM)
         assert mcp.receive()["result"]["structuredContent"]["output"] == "finished\n"
         assert server.process.wait(PATIENCE) == 0

@@ -10,8 +10,8 @@ import types
 
 import pytest
 
-from clients.mcp_wire import Stdio, initialize, request
-from harness import wait_until
+from clients.mcp_wire import Stdio, initialize, request, tool_call
+from harness import wait_until, with_growing_timeout
 
 OUTPUT_LIMIT = 10240
 IMAGE_LIMIT = 1000
@@ -29,7 +29,7 @@ def folder(tmp_path_factory):
 def mcp(binary, folder):
     limits = {"SANDBOXED_MCP_MAX_IMAGE_BYTES": IMAGE_LIMIT, "SANDBOXED_MCP_MAX_DOWNLOAD_MB": 1}
     with Stdio(binary, "--share", folder, **limits) as server:
-        server.ask(initialize())
+        server.ask(initialize("2025-03-26"))  # Which has batches.
         yield server
 
 
@@ -99,7 +99,7 @@ def test_a_bad_argument_is_explained_to_the_model(mcp):
         ("create_sandbox", {"name": "a", "language": "py", "labels": {"a b": "c"}}, "a b"),
         ("run_code", {"sandbox": "a", "code": "1"}, "sandbox_name"),
         ("run_code", {"sandbox_name": "a", "code": "1", "timeout_seconds": -1}, "timeout_seconds"),
-        ("check_process", {"sandbox_name": "a", "pid": 1, "wait_seconds": 46}, "wait_seconds"),
+        ("check_process", {"sandbox_name": "a", "pid": 1, "wait_seconds": 45.1}, "wait_seconds"),
     ]:
         assert words in mcp.error(tool, **arguments), arguments
 
@@ -132,6 +132,24 @@ def test_a_failure_says_what_to_do_next(box):
     assert "run_command" not in box.text("run_code", code="ls = 1 / 0")
 
 
+def test_a_call_that_gives_no_timeout_gets_the_one_that_is_described(binary):
+    def attempt(seconds):
+        with Stdio(binary, SANDBOXED_MCP_TIMEOUT_SECONDS=seconds) as mcp:
+            mcp.ask(initialize())
+            tools = mcp.ask(request("tools/list"))["result"]["tools"]
+            assert f"default timeout is {seconds:g} seconds" in tools[1]["description"]
+            mcp.fields("create_sandbox", name="box", language="bash")
+            box = {"sandbox_name": "box"}
+            below, above = f"sleep {seconds * 0.75}", f"sleep {seconds * 1.25}"
+
+            assert mcp.fields("run_command", **box, command=below)["success"]
+            assert mcp.fields("run_command", **box, command=above)["outcome"] == "timeout"
+            assert mcp.fields("run_code", **box, code=above)["outcome"] == "timeout"
+            assert mcp.fields("run_code", **box, code=above, timeout_seconds=200)["success"]
+
+    with_growing_timeout(attempt)
+
+
 def test_long_output_keeps_its_head_and_its_tail(box):
     def output(size, filler="x"):
         code = (
@@ -146,7 +164,7 @@ def test_long_output_keeps_its_head_and_its_tail(box):
         assert text.count("truncated") == 1 and f"{size} bytes" in text
 
 
-def test_images_come_back_as_images(box):
+def test_images_come_back_as_images(box, mcp, request):
     box.fields("run_code", code="class P(bytes):\n def _repr_png_(self): return bytes(self)")
 
     def show(size, count=1):
@@ -165,6 +183,10 @@ def test_images_come_back_as_images(box):
     box.fields("run_code", code=write.format("big", PNG, IMAGE_LIMIT + 1))
     assert box.call("read_file", path="fits")["content"][1] == shown["content"][1]
     assert "smaller" in box.error("read_file", path="big")
+
+    read = {"sandbox_name": request.node.name, "path": "fits"}
+    batch = mcp.ask([tool_call("read_file", **read) for _ in range(2)])
+    assert [response["result"]["isError"] for response in batch] == [False, True]
 
 
 def test_a_background_command_shows_each_piece_of_output_once(box):
@@ -209,6 +231,8 @@ def test_files_are_read_a_part_at_a_time(box):
     box.fields("write_file", path="binary", content="a\0b")
     assert "run_code" in box.error("read_file", path="binary")
     assert "at most 2000" in box.error("read_file", path="deep/er/notes.txt", offset=2001)
+    box.fields("write_file", path="unended", content="a\nb")
+    assert "at most 2" in box.error("read_file", path="unended", offset=3)
     assert "list_files" in box.error("read_file", path="missing")
     assert "list_files" in box.error("read_file", path="deep")
     box.fields("run_command", command="mkdir many; cd many; seq 2000 | xargs touch")
@@ -232,6 +256,18 @@ def test_files_are_copied_through_the_shared_folder(box, folder):
     assert "1 MiB" in box.error("download_file", path="copy", shared_path="new/out.bin")
     assert (folder / "new" / "out.bin").read_bytes() == content
     assert os.listdir(folder / "new") == ["out.bin"]
+
+
+def test_a_tilde_needs_no_shell(binary, tmp_path):
+    (tmp_path / "shared").mkdir()
+    with Stdio(binary, "--share", "~/shared", HOME=tmp_path) as mcp:
+        mcp.ask(initialize())
+        mcp.fields("create_sandbox", name="box", language="bash")
+        for shared_path in ("a", "~/shared/b"):
+            mcp.fields(
+                "download_file", sandbox_name="box", path="/etc/passwd", shared_path=shared_path
+            )
+    assert sorted(os.listdir(tmp_path / "shared")) == ["a", "b"]
 
 
 def test_no_path_leads_out_of_the_shared_folder(box, folder):

@@ -1,5 +1,6 @@
 """Keys, tenants and quotas hold on MCP and on E2B's routes as they do on REST."""
 
+import base64
 import contextlib
 import hashlib
 import http.client
@@ -95,6 +96,8 @@ def test_another_tenants_sandbox_does_not_exist_over_e2b(company):
 
     theirs = Box(company.beta)
     theirs.api.get("/health", headers={"E2b-Sandbox-Id": box.id}).expect(401)
+    token = box.created["envdAccessToken"].replace("alpha", "beta", 1)
+    box.api.get("/health", headers={"X-Access-Token": token}).expect(401)
     box.api.get("/health").expect(204)
     network = company.beta.get(f"/api/v1/sandboxes/{theirs.id}").json["network"]
     assert network == {"allow": ["beta.example"]}
@@ -112,9 +115,15 @@ def test_an_open_stream_follows_a_new_quota(company):
 
 @pytest.mark.race
 def test_revoking_a_key_ends_its_mcp_calls(company):
-    sandboxes = [company.alpha_too.create("bash") for _ in range(2)]
+    sandboxes = [company.alpha_too.create("bash") for _ in range(3)]
     calls = [tool_call("run_command", sandbox_name=each.id, **ENDLESS) for each in sandboxes]
-    with LegacySse(company.alpha) as legacy, ThreadPoolExecutor() as threads:
+    with (
+        LegacySse(company.alpha) as legacy,
+        LegacySse(company.alpha_too) as surviving,
+        ThreadPoolExecutor() as threads,
+    ):
+        surviving.ask(initialize())
+        company.alpha.post(surviving.endpoint, calls[2]).expect(202)
         legacy.ask(initialize())
         legacy.send(calls[0])
         posted = threads.submit(Http(company.alpha).post, calls[1])
@@ -123,15 +132,32 @@ def test_revoking_a_key_ends_its_mcp_calls(company):
         company.write_keys(revoked=["e2b_a1"])
         legacy.wait_for_the_end()
         assert isinstance(posted.exception(PATIENCE), ConnectionError)
-    wait_until(lambda: not any(map(is_running, sandboxes)))
+        wait_until(lambda: not any(map(is_running, sandboxes)))
 
 
 @pytest.mark.race
-def test_tokens_and_their_streams_end_with_the_tenants_last_key(company):
-    box = Box(company.beta)
+def test_tokens_and_their_streams_end_with_the_key_that_obtained_them(company):
+    box = Box(company.alpha)
+    connected = control(company.alpha_too).post(f"/sandboxes/{box.id}/connect", {}).expect(200)
+
+    def statuses(tokens):
+        full, traffic = tokens["envdAccessToken"], tokens["trafficAccessToken"]
+        digest = hashlib.sha256(f"/etc/passwd:read::{full}".encode()).digest()
+        signature = "v1_" + base64.b64encode(digest).decode().rstrip("=")
+        to_box = {"E2b-Sandbox-Id": box.id}
+        return [
+            company.api.get("/health", headers=to_box | {"X-Access-Token": full}).status,
+            company.api.get(
+                "/contexts", headers=to_box | {"E2B-Traffic-Access-Token": traffic}
+            ).status,
+            company.api.get("/files", path="/etc/passwd", signature=signature).status,
+        ]
+
+    assert statuses(box.created) == statuses(connected) == [204, 200, 200]
     with box.stream("filesystem.Filesystem/WatchDir", {"path": "/tmp"}) as frames:
         assert "start" in next(frames)
-        company.write_keys(revoked=["e2b_b1"])
+        company.write_keys(revoked=["e2b_a1"])
         with contextlib.suppress(ConnectionError, http.client.IncompleteRead):
             list(frames)
-    box.api.get("/health").expect(401)
+    assert statuses(box.created) == [401, 401, 401]
+    assert statuses(connected) == [204, 200, 200]

@@ -15,7 +15,7 @@ struct request {
 
     /* Set while it is a tool call that is on the server's list, whose lock guards the flags. */
     const struct tool *tool;
-    struct bell bell;
+    struct bell bell; /* Open only while it runs, so that a batch holds one and not dozens. */
     bool is_cancelled, is_finished;
     int64_t progress;
     struct request *prev, *next;
@@ -28,6 +28,7 @@ struct exchange {
     bool is_batch;
     int status;
     size_t count;
+    size_t image_bytes; /* The calls of a batch share one answer, and so its allowance. */
     struct request requests[];
 };
 
@@ -43,7 +44,8 @@ void exchange_cancel(struct mcp *mcp, const char *scope, const json_t *id)
     DL_FOREACH(mcp->calls, call) {
         if (is_in_scope(call, scope) && (!id || json_equal(call->message.id, id))) {
             call->is_cancelled = true;
-            bell_ring(&call->bell);
+            if (call->bell.fd >= 0)
+                bell_ring(&call->bell);
         }
     }
 }
@@ -121,9 +123,7 @@ static json_t *enlist(struct request *request, const struct tool *tool)
         return rpc_result(message, tool_failure("Too many calls are running at once. Wait for one "
                                                 "to return, then try again."));
 
-    struct error err;
-    if (bell_open(&request->bell, &err) < 0)
-        return rpc_error(message->id, RPC_INTERNAL_ERROR, "%s", err.message);
+    request->bell = BELL_CLOSED;
     request->tool = tool;
     DL_APPEND(mcp->calls, request);
     return NULL;
@@ -220,7 +220,7 @@ struct exchange *exchange_open(struct mcp *mcp, const struct peer *peer, json_t 
     size_t count = is_batch ? json_array_size(input) : 1;
 
     struct exchange *exchange = xcalloc(1, sizeof(*exchange) + count * sizeof(struct request));
-    *exchange = (struct exchange){ mcp, *peer, json_incref(input), is_batch, 200, count };
+    *exchange = (struct exchange){ mcp, *peer, json_incref(input), is_batch, 200, count, 0 };
     if (refusal) {
         exchange->requests[0].response = refusal;
         exchange->status = 400;
@@ -254,17 +254,26 @@ static void report_progress(void *context, const char *text)
         bell_ring(&request->bell);
 }
 
-/* Gives whether the client still wants an answer. */
-static bool is_wanted(struct request *request, bool finish)
+static int begin_call(struct request *request, struct error *err)
 {
     LOCK_SCOPE(&request->exchange->mcp->lock);
-    request->is_finished = finish;
+    if (request->is_cancelled)
+        return error_set(err, ECANCELED, "begin the call");
+    return bell_open(&request->bell, err);
+}
+
+/* Gives whether the client still wants an answer. */
+static bool end_call(struct request *request)
+{
+    LOCK_SCOPE(&request->exchange->mcp->lock);
+    bell_close(&request->bell);
+    request->is_finished = true;
     return !request->is_cancelled;
 }
 
 static json_t *run_call(struct request *request)
 {
-    const struct exchange *exchange = request->exchange;
+    struct exchange *exchange = request->exchange;
     struct tool_call call = {
         .mcp = exchange->mcp,
         .caller = { exchange->mcp->core,
@@ -272,13 +281,17 @@ static json_t *run_call(struct request *request)
                     { &request->bell, request->message.stateless ? exchange->peer.socket : 0 } },
         .report_progress = report_progress,
         .context = request,
+        .image_bytes = exchange->image_bytes,
     };
 
-    scoped_json json_t *result = NULL;
-    if (is_wanted(request, false))
-        result =
-            tool_run(request->tool, &call, json_object_get(request->message.params, "arguments"));
-    return is_wanted(request, true) ? rpc_result(&request->message, MOVE(result)) : NULL;
+    struct error err;
+    const json_t *arguments = json_object_get(request->message.params, "arguments");
+    scoped_json json_t *response =
+        begin_call(request, &err) < 0
+            ? rpc_error(request->message.id, RPC_INTERNAL_ERROR, "%s", err.message)
+            : rpc_result(&request->message, tool_run(request->tool, &call, arguments));
+    exchange->image_bytes = call.image_bytes;
+    return end_call(request) ? MOVE(response) : NULL;
 }
 
 json_t *exchange_finish(struct exchange *exchange)
@@ -308,7 +321,6 @@ void exchange_close(struct exchange *exchange)
         if (request->tool) {
             LOCK_SCOPE(&exchange->mcp->lock);
             DL_DELETE(exchange->mcp->calls, request);
-            bell_close(&request->bell);
         }
     }
     json_decref(exchange->input);

@@ -28,11 +28,22 @@ struct event_stream {
     const char *revision;
 };
 
-static bool send_message(void *context, const json_t *message)
+struct post {
+    struct api_request *request;
+    struct event_stream *stream;
+};
+
+static bool send_message(struct event_stream *stream, const json_t *message)
 {
-    struct event_stream *stream = context;
     LOCK_SCOPE(&stream->lock);
     return stream->http && (!message || sse_send_json(stream->http, "message", NULL, message) == 0);
+}
+
+/* A post's key may be revoked while the stream's, which need not be the same, is not. */
+static bool notify(void *context, const json_t *notification)
+{
+    const struct post *post = context;
+    return !http_was_aborted(post->request->http) && send_message(post->stream, notification);
 }
 
 static bool send_keep_alive(struct event_stream *stream)
@@ -131,15 +142,16 @@ static void release(struct mcp *mcp, struct event_stream *stream)
 }
 
 /* Under the stream's lock, a call is either refused or known in time to be cancelled. */
-static struct exchange *open_exchange(struct api_request *request, struct event_stream *stream,
-                                      json_t *input)
+static struct exchange *open_exchange(struct post *post, json_t *input)
 {
+    struct api_request *request = post->request;
+    struct event_stream *stream = post->stream;
     struct peer peer = {
         .tenant = request->tenant,
         .scope = stream->id,
         .revision = &stream->revision,
-        .notify = send_message,
-        .context = stream,
+        .notify = notify,
+        .context = post,
     };
     LOCK_SCOPE(&stream->lock);
     return stream->http ? exchange_open(request->front, &peer, input) : NULL;
@@ -157,7 +169,8 @@ static int serve(struct api_request *request, struct event_stream *stream, struc
     scoped_json json_t *input = mcp_read_body(request);
     if (!input)
         return 0;
-    scoped(exchange_close) struct exchange *exchange = open_exchange(request, stream, input);
+    struct post post = { request, stream };
+    scoped(exchange_close) struct exchange *exchange = open_exchange(&post, input);
     if (!exchange)
         return refuse_unknown(err);
 

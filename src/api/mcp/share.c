@@ -26,9 +26,17 @@ static char *with_final_slash(const char *path)
     return xformat("%s%s", path, text_ends_with(path, "/") ? "" : "/");
 }
 
+/* A host starts us from its configuration file, with no shell to do this. */
+static char *expand_home(const char *path)
+{
+    const char *home = getenv("HOME");
+    return home && text_starts_with(path, "~/") ? xformat("%s%s", home, path + 1) : xstrdup(path);
+}
+
 int share_open(const char *path, struct share **out, struct error *err)
 {
-    scoped_free char *root = realpath(path, NULL);
+    scoped_free char *expanded = expand_home(path);
+    scoped_free char *root = realpath(expanded, NULL);
     int fd = root ? open(root, DIRECTORY_FLAGS) : -1;
     if (fd < 0)
         return error_set(err, errno, "share the folder %s", path);
@@ -102,7 +110,7 @@ static int split_path(const struct share *share, const char *path, struct string
 {
     if (text_starts_with(path, share->root))
         path += strlen(share->root);
-    else if (path[0] == '/' && text_starts_with(path, share->typed))
+    else if (strchr("/~", share->typed[0]) && text_starts_with(path, share->typed))
         path += strlen(share->typed);
     else if (path[0] == '/')
         return refuse_way_out(err);

@@ -81,26 +81,30 @@ static int show_image(struct tool_call *call, struct download *download, struct 
     TRY(fill(download, bytes, limit + 1, err));
     if (!tool_show_image(call, buffer_slice(bytes)))
         return error_fail(err, ERROR_TOO_LARGE,
-                          "the image is larger than %zu bytes. Save a smaller copy with run_code, "
-                          "and read that",
+                          "one answer holds only %zu bytes of images. Save a smaller copy with "
+                          "run_code, and read that",
                           limit);
     tool_say(call, "%s is an image of %zu bytes, attached.", call->arguments.path, bytes->size);
     return 0;
 }
 
-/* Drops up to `count` lines from the front of the file, and gives how many in `skipped`. */
+/* Drops up to `count` lines from the front of the file, and gives how many in `skipped`. The last
+ * may lack its line break. */
 static int skip_lines(struct download *download, struct buffer *bytes, int64_t count,
                       int64_t *skipped, struct error *err)
 {
+    bool is_within_line = false;
     while (*skipped < count && bytes->size) {
         struct slice rest = buffer_slice(bytes);
         while (*skipped < count && rest.size) {
             size_t before = rest.size;
-            *skipped += slice_cut(&rest, '\n').size < before;
+            is_within_line = slice_cut(&rest, '\n').size == before;
+            *skipped += !is_within_line;
         }
         buffer_consume(bytes, bytes->size - rest.size);
         TRY(fill(download, bytes, CHUNK_SIZE, err));
     }
+    *skipped += is_within_line;
     return 0;
 }
 

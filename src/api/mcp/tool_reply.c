@@ -43,8 +43,7 @@ static void append_head_and_tail(struct buffer *out, struct slice text, size_t s
     buffer_append(out, head.data, head.size);
     buffer_printf(out,
                   "\n[... truncated: this is the start and the end of %" PRIu64
-                  " bytes. Print less, "
-                  "or write to a file and use read_file or grep ...]\n",
+                  " bytes. Print less, or write to a file and use read_file or grep ...]\n",
                   whole_size);
     buffer_append(out, tail.data, tail.size);
 }

@@ -123,14 +123,19 @@ static void report_result(struct tool_call *call, const struct result *result)
         tool_say(call, "Succeeded (exit code 0) with no output.");
 }
 
+static double default_timeout(const struct mcp *mcp)
+{
+    return MIN(mcp->settings->timeout_seconds,
+               core_parts(mcp->core)->settings->ceilings.timeout_seconds);
+}
+
 static int run_to_the_end(struct tool_call *call, struct execute_request *request,
                           struct error *err)
 {
     const struct mcp_settings *settings = call->mcp->settings;
     const struct allowances *ceilings = &core_parts(call->mcp->core)->settings->ceilings;
     double seconds = call->arguments.timeout_seconds;
-    request->timeout_seconds =
-        GIVEN(seconds > 0 ? seconds : MIN(settings->timeout_seconds, ceilings->timeout_seconds));
+    request->timeout_seconds = GIVEN(seconds > 0 ? seconds : default_timeout(call->mcp));
 
     /* More than we show, so that the core's cut falls within ours, which says what to do about it.
      */
@@ -178,7 +183,7 @@ static void describe_limits(const struct mcp *mcp, struct buffer *out)
     buffer_printf(out,
                   " The default timeout is %g seconds, and of output beyond %" PRId64
                   " bytes only the start and the end are returned.",
-                  mcp->settings->timeout_seconds, mcp->settings->max_output_bytes);
+                  default_timeout(mcp), mcp->settings->max_output_bytes);
 }
 
 #define TIMEOUT_SECONDS                                                                            \

@@ -30,9 +30,8 @@ json_t *tools_instructions(const struct mcp *mcp)
 {
     return json_sprintf(
         "Runs code in isolated Linux sandboxes. Call create_sandbox once, pass its name to "
-        "run_code "
-        "(source code) and run_command (shell lines), and call destroy_sandbox when you are done. "
-        "A sandbox cannot see the user's files%s.",
+        "run_code (source code) and run_command (shell lines), and call destroy_sandbox when you "
+        "are done. A sandbox cannot see the user's files%s.",
         mcp->share ? ": copy them from and to the shared folder with upload_file and download_file"
                    : "");
 }

@@ -35,7 +35,7 @@ struct tool_call {
     struct buffer text;
     json_t *fields;
     json_t *images;
-    size_t image_bytes;
+    size_t image_bytes; /* With those of the earlier calls in its batch. */
 };
 
 struct tool_parameter {
