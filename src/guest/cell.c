@@ -165,8 +165,8 @@ static void conclude(struct cell *cell)
     *result = has_died ? job_result(driver) : result_of_living(driver);
     result->session_restarted =
         EXCHANGE(session->has_lost_state, false) || (has_died && driver->replies.is_ready);
-    if (!has_died && result->exit_code == 128 + SIGKILL && result->limits_hit & WIRE_HIT_MEMORY)
-        result->outcome = WIRE_OUT_OF_MEMORY;
+    if (!has_died)
+        job_blame_memory(driver, result);
     if (cell->is_interrupted) {
         kill_children(cell);
         result->outcome = cell->verdict;

@@ -74,6 +74,19 @@ void job_release(struct job *job)
         task_wake(&job->timer);
 }
 
+/* The count of kills is the whole sandbox's, and each explains one death. So the other jobs that
+ * were running at the time must not take this one for theirs. */
+void job_blame_memory(const struct job *job, struct message *result)
+{
+    /* 137 is also how a shell passes on the death of its child. */
+    if (result->exit_code != 128 + SIGKILL || !(result->limits_hit & WIRE_HIT_MEMORY))
+        return;
+    result->outcome = WIRE_OUT_OF_MEMORY;
+    for (struct job *other = jobs; other; other = other->next)
+        if (other != job && other->pressure.oom_kills <= job->pressure.oom_kills)
+            other->pressure.oom_kills++;
+}
+
 static void describe_ending(const struct job *job, struct message *result)
 {
     int status = job->report.status;
@@ -85,18 +98,17 @@ static void describe_ending(const struct job *job, struct message *result)
     if (result->exit_code != 0)
         result->limits_hit = pressure_since(job->pressure);
 
-    /* 137 is also how a shell passes on the death of its child. */
     if (job->verdict != WIRE_RUNNING) {
         result->outcome = job->verdict;
         result->exit_code = job->verdict == WIRE_TIMEOUT ? 124 : -1;
         result->signal = 0;
         result->text = job->reason;
-    } else if (result->exit_code == 128 + SIGKILL && result->limits_hit & WIRE_HIT_MEMORY &&
-               !job->is_killed) {
-        result->outcome = WIRE_OUT_OF_MEMORY;
-    } else if (job->is_compiler && result->exit_code != 0) {
-        result->outcome = WIRE_COMPILE_ERROR;
+        return;
     }
+    if (job->is_compiler && result->exit_code != 0)
+        result->outcome = WIRE_COMPILE_ERROR;
+    if (!job->is_killed)
+        job_blame_memory(job, result);
 }
 
 static void conclude(struct job *job)

@@ -75,6 +75,9 @@ bool job_has_started(const struct job *job);
 bool job_is_over(const struct job *job);
 bool job_is_finished(const struct job *job);
 
+/* Makes the outcome WIRE_OUT_OF_MEMORY if the exit code and the limits that were hit show that. */
+void job_blame_memory(const struct job *job, struct message *result);
+
 /* A FINISHED message, once the job is. */
 struct message job_result(const struct job *job);
 

@@ -48,6 +48,17 @@ def test_a_fork_loop_cannot_outrun_its_end(api):
     wait_until(lambda: box.execute(command=count)["stdout"] == "0\n")
 
 
+def test_one_calls_lack_of_memory_is_not_blamed_for_anothers_death(api):
+    box = create(api, "memory", memory_mb=128)
+    pid = api.post(f"{box.route}/processes", {"argv": ["sleep", "600"]}).expect(201)["pid"]
+    hog = ["dd", "if=/dev/zero", "of=/dev/null", "bs=512M", "count=1"]
+    assert [box.execute(argv=hog)["outcome"] for _ in range(2)] == ["out_of_memory"] * 2
+
+    box.sh(f"kill -KILL {pid}")
+    result = api.get(f"{box.route}/processes/{pid}", wait_seconds=60).expect(200)
+    assert (result["outcome"], result["error"]) == ("signaled", "killed by SIGKILL")
+
+
 def test_killing_everything_inside_ends_only_the_call(api):
     box = api.create("bash")
     box.write("file", "kept")
