@@ -10,9 +10,7 @@
 #include <string.h>
 
 #define DIAL_MS 15000
-#define PARK_MS                                                                                    \
-    30000 /* Then it is asked again, which also keeps a tunnelled stream from idling.              \
-           */
+#define PARK_MS 30000 /* Asking again also keeps a tunnelled stream from idling. */
 #define HEAD_MS 60000
 #define CONNECT_MS 30000
 #define NEXT_ADDRESS_MS 3000
@@ -20,6 +18,7 @@
 #define ERRAND_POLL_MS 10
 #define MAX_LOOKUPS 64
 #define MAX_LOOKUPS_PER_SANDBOX 4 /* Slow names must not hold up a neighbour's. */
+#define FEW_CONNECTIONS 4
 
 static struct metric decisions = {
     .kind = METRIC_COUNTER,
@@ -139,7 +138,6 @@ static void await_program(struct flow *flow)
             give_up_parking(flow);
     } else if (message->type == MESSAGE_OK) {
         flow->has_program = true;
-        flow->exchange->connections++;
         origin->waiting--;
         origin->failures = 0;
         origin->busy_until = deadline_in_ms(BUSY_MS);
@@ -178,6 +176,18 @@ static void refuse(struct flow *flow, int status, const char *why, const struct 
                  endpoint_format(&flow->request.target, 0, authority), why);
 }
 
+/* The last quarter is for sandboxes that have few, so that greedy ones cannot shut the rest out. */
+static bool admit(struct flow *flow)
+{
+    size_t most = (size_t)flow->exchange->policy.settings->max_connections;
+    if (flow->origin->connections >= FEW_CONNECTIONS)
+        most -= most / 4;
+    flow->is_admitted = flow->exchange->connections < most;
+    flow->exchange->connections += flow->is_admitted;
+    flow->origin->connections += flow->is_admitted;
+    return flow->is_admitted;
+}
+
 static void judge_request(struct flow *flow, size_t size)
 {
     struct slice all = buffer_slice(&flow->head);
@@ -186,8 +196,7 @@ static void judge_request(struct flow *flow, size_t size)
         relay_refuse(flow, 400, "Bad request: %s", err.message);
     else if (!hosts_allow(&flow->origin->allowed_hosts, &flow->request.target))
         refuse(flow, 403, "it is not in the sandbox's network.allow", NULL);
-    else if ((int64_t)flow->exchange->connections >
-             flow->exchange->policy.settings->max_connections)
+    else if (!admit(flow))
         refuse(flow, 503, "the server carries too many connections just now", NULL);
     else
         flow->stage = FLOW_RESOLVING;
@@ -198,6 +207,10 @@ static void read_request(struct flow *flow)
     const struct message *message = receive(flow);
     if (!message)
         return;
+    if (message->type == MESSAGE_END) {
+        relay_refuse(flow, 400, "Bad request: it ends before its head does");
+        return;
+    }
     if (message->type != MESSAGE_DATA ||
         buffer_append(&flow->head, message->data.data, message->data.size) < 0) {
         flow->stage = FLOW_OVER;
@@ -313,10 +326,9 @@ void flow_close(struct flow *flow)
 {
     await_errand(flow);
     flow->origin->flows--;
-    if (flow->has_program)
-        flow->exchange->connections--;
-    else
-        flow->origin->waiting--;
+    flow->origin->waiting -= !flow->has_program;
+    flow->origin->connections -= flow->is_admitted;
+    flow->exchange->connections -= flow->is_admitted;
     link_close(flow->link);
     fd_close(&flow->host_fd);
     buffer_clear(&flow->head);

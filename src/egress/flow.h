@@ -16,7 +16,7 @@ struct exchange {
     egress_dial *dial;
     void *dial_context;
     struct bell bell;
-    size_t dials, lookups, connections;
+    size_t dials, lookups, connections; /* `connections`: the flows that were admitted. */
 };
 
 /* A sandbox that is served. */
@@ -26,7 +26,7 @@ struct origin {
     atomic_bool is_forgotten; /* By any thread. */
     bool is_gone;             /* A dial has said so. */
 
-    size_t flows, waiting, lookups; /* `waiting`: those that have no program yet. */
+    size_t flows, waiting, lookups, connections; /* `waiting`: those that have no program yet. */
     struct deadline next_dial, busy_until;
     unsigned failures;
 };
@@ -54,7 +54,7 @@ struct flow {
     struct origin *origin;
     enum flow_stage stage;
     struct errand errand;
-    bool is_greeted, has_program;
+    bool is_greeted, has_program, is_admitted;
 
     /* What it waits for. */
     struct deadline until;

@@ -120,10 +120,13 @@ int proxy_request_parse(struct slice head, struct proxy_request *out, struct err
     return check_fields(out, err);
 }
 
+/* Max-Forwards could make another proxy echo a TRACE, with the operator's credentials in it. */
 static bool is_for_this_hop(struct slice name)
 {
-    static const char *const names[] = { "connection", "keep-alive",       "upgrade",
-                                         "host",       "proxy-connection", "proxy-authorization" };
+    static const char *const names[] = {
+        "connection",       "host",    "keep-alive", "max-forwards", "proxy-authorization",
+        "proxy-connection", "upgrade",
+    };
     for (size_t i = 0; i < COUNT_OF(names); i++)
         if (is_named(name, names[i]))
             return true;
@@ -175,6 +178,16 @@ int proxy_response_status(struct slice head)
         return -EPROTO;
     int64_t status = parse_size(slice_cut(&line, ' '));
     return status >= 100 && status <= 999 ? (int)status : -EPROTO;
+}
+
+bool proxy_response_is_proxys_own(struct slice head)
+{
+    if (proxy_response_status(head) == 407)
+        return true;
+    for (struct slice line; (line = cut_line(&head)).size > 0;)
+        if (is_named(slice_cut(&line, ':'), "x-squid-error"))
+            return true;
+    return false;
 }
 
 int proxy_response_write(struct buffer *out, struct slice head)

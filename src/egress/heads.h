@@ -19,8 +19,7 @@ struct proxy_request {
     int64_t body_size; /* -1 for chunks. */
 };
 
-/* Takes CONNECT HOST:PORT, and any method with an http:// URL. A failure's message quotes nothing.
- */
+/* Takes CONNECT HOST:PORT, and any method with an http:// URL. A failure quotes nothing. */
 int proxy_request_parse(struct slice head, struct proxy_request *out, struct error *err);
 
 /* Appends the head to send on: to the target itself (nothing, for a tunnel), or to another proxy.
@@ -31,6 +30,10 @@ int proxy_request_write(struct buffer *out, const struct proxy_request *request,
 
 /* The status of a response, or -EPROTO. */
 int proxy_response_status(struct slice head);
+
+/* Whether another proxy says that it wrote the response itself. Its error pages can quote the
+ * request, with the operator's credentials. */
+bool proxy_response_is_proxys_own(struct slice head);
 
 /* Appends the head, changed to say that the connection will close. */
 int proxy_response_write(struct buffer *out, struct slice head);

@@ -106,7 +106,7 @@ static bool take_response_head(struct flow *flow)
     int status = proxy_response_status(head);
     bool is_tunnel = flow->request.is_tunnel;
     if (status < 0 || (is_tunnel && status / 100 != 2) ||
-        (flow->route.is_chained && status == 407)) {
+        (flow->route.is_chained && proxy_response_is_proxys_own(head))) {
         refuse_response(flow, status);
         return false;
     }
@@ -154,8 +154,10 @@ static bool read_host(struct flow *flow)
         take_from_host(flow, (struct slice){ bytes, (size_t)count });
     else if (flow->awaits_response)
         refuse_response(flow, 0);
-    else
+    else if (count == 0)
         end_host(flow);
+    else
+        flow->stage = FLOW_OVER; /* With no END, so the guest passes the reset on. */
     return true;
 }
 

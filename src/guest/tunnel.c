@@ -113,6 +113,16 @@ static void release(void *state)
     buffer_clear(&tunnel->inward);
 }
 
+/* A download that was cut short must not look to the program like one that has ended. */
+static void release_or_reset(void *state)
+{
+    const struct tunnel *tunnel = state;
+    if (tunnel->is_joined && !tunnel->has_shut_down)
+        setsockopt(tunnel->task.fd, SOL_SOCKET, SO_LINGER, &(struct linger){ .l_onoff = 1 },
+                   sizeof(struct linger));
+    release(state);
+}
+
 static struct tunnel *tunnel_begin(struct connection *connection, const struct operation *operation,
                                    struct deadline until)
 {
@@ -208,7 +218,7 @@ int serve_accept(struct connection *connection, const struct message *request,
     static const struct operation operation = { .advance = await_program,
                                                 .receive = receive,
                                                 .is_full = is_full,
-                                                .release = release,
+                                                .release = release_or_reset,
                                                 .is_unattended = true };
 
     struct tunnel *tunnel =

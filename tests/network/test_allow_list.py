@@ -2,7 +2,9 @@
 
 import shutil
 import socket
+import socketserver
 import ssl
+import struct
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -117,8 +119,35 @@ def test_bad_requests_and_dead_hosts_get_an_answer(box, echo):
             f"GET http://a.test:{echo}/ HTTP/1.1\r\n\r\n",
             "GET http://a.te",
         )
-    assert [answer[9:12] for answer in answers] == ["200", "431", "400", "502", "502", ""]
+    assert [answer[9:12] for answer in answers] == ["200", "431", "400", "502", "502", "400"]
     assert "Connection refused" in answers[3]
+
+
+class Quitter(socketserver.BaseRequestHandler):
+    """Resets the connection, once the program has seen the start of an answer."""
+
+    def handle(self):
+        self.request.sendall(b"half")
+        self.request.recv(1)
+        self.request.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        self.request.close()
+
+
+READ_TO_THE_END = """
+import os, socket, sys
+proxy = socket.create_connection(("127.0.0.1", int(os.environ["http_proxy"].rpartition(":")[2])))
+proxy.sendall(sys.stdin.buffer.read())
+answer = proxy.makefile("rb")
+assert answer.readline() and answer.readline() and answer.read(4) == b"half"
+proxy.sendall(b"!")
+answer.read()
+"""
+
+
+def test_a_connection_that_is_cut_does_not_look_finished(box):
+    with serving(Quitter) as port:
+        result = box.execute(code=READ_TO_THE_END, stdin=connect(f"a.test:{port}"))
+    assert "ConnectionResetError" in result["stderr"]
 
 
 def test_real_clients_use_it_for_https(box, tmp_path):
@@ -209,6 +238,32 @@ def test_connections_are_bounded(start_server, echo, limit, then, want):
     api = start_server(config={"network": NETWORK | {limit: 2}}).api
     box = api.create(network={"allow": ["a.test"]})
     assert box.output(code=HOLD, env={"PORT": str(echo), "THEN": then}).split() == want
+
+
+TAKE_ALL = """
+import os, socket, time
+port = int(os.environ["http_proxy"].rpartition(":")[2])
+silent = [socket.create_connection(("127.0.0.1", port)) for _ in range(3)]
+held = []
+while not held or held[-1].recv(99)[9:12] == b"200":
+    held.append(socket.create_connection(("127.0.0.1", port)))
+    held[-1].sendall(b"CONNECT a.test:%s HTTP/1.1\\r\\n\\r\\n" % os.environb[b"PORT"])
+os.write(1, b"%d" % (len(held) - 1))
+time.sleep(600)
+"""
+
+
+def test_a_greedy_sandbox_leaves_connections_for_others(start_server, echo):
+    api = start_server(config={"network": NETWORK | {"max_connections": 20}}).api
+
+    def take_all():
+        box = api.create(network={"allow": ["a.test"]})
+        body = {"code": TAKE_ALL, "env": {"PORT": str(echo)}}
+        pid = api.post(f"{box.route}/processes", body).expect(201)["pid"]
+        with api.events("GET", f"{box.route}/processes/{pid}/output") as events:
+            return int(next(events).data["text"])
+
+    assert [take_all() for _ in range(3)] == [15, 4, 1]
 
 
 def test_a_wrong_pattern_is_named(networked):
