@@ -240,8 +240,7 @@ int serve_input(struct connection *connection, const struct message *request, st
 {
     static const struct operation giving = { .advance = give_input, .release = end_visit };
 
-    /* The data may have been all that it was waiting for, so closing after its end is no mistake.
-     */
+    /* Earlier data may have been all that it needed, so closing after its end is no mistake. */
     const struct background *background = NULL;
     struct job *job = NULL;
     TRY(find(request, &background, err));

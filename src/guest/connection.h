@@ -6,8 +6,7 @@
 
 struct connection;
 
-/* What an operation's functions return, besides a failure, which is sent as ERROR and ends it too.
- */
+/* What an operation's functions return, besides a failure, which ends it with ERROR. */
 enum { OPERATION_GOES_ON, OPERATION_DONE };
 
 /* Each function is optional, and is given the state that connection_begin made. */

@@ -11,6 +11,5 @@ void environment_set_proxy(int port);
 /* Borrows the list for good. */
 void environment_set_sandbox(const struct strings *variables);
 
-/* For a request's env_defaults, env_prefixes and terminal, with the call's own variables, if any.
- */
+/* For a request's env_defaults, env_prefixes and terminal, with any variables of the call's. */
 struct strings environment_for(const struct message *request, const struct strings *own);

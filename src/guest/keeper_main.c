@@ -16,8 +16,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* The descriptors below it are kept free, so that an order's arrive where the program needs them.
- */
+/* Those below it are kept free, so that an order's arrive where the program needs them. */
 #define SOCKET_FD KEEPER_MAX_FDS
 
 static struct rlimit programs_file_limit;

@@ -7,8 +7,7 @@ char loop_scratch[LOOP_SCRATCH_SIZE];
 static int epoll_fd = -1;
 static struct task *pending;
 
-/* epoll lists descriptors in the order they became ready, which keeps stdout and stderr in order.
- */
+/* epoll lists descriptors in the order they became ready, so stdout and stderr keep theirs. */
 static struct epoll_event batch[64];
 static int batch_size;
 

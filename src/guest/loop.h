@@ -31,8 +31,7 @@ void task_watch(struct task *task, uint32_t events);
 void task_schedule(struct task *task, struct deadline due);
 void task_wake(struct task *task);
 
-/* Closes the descriptor and cancels everything: the task may then be freed, even from its own run.
- */
+/* Closes the descriptor and cancels everything: it may then be freed, even from its own run. */
 void task_stop(struct task *task);
 
 /* In the protocol a time limit of 0 is none. */

@@ -20,7 +20,6 @@ void order_clear(struct order *order);
 /* Gives a descriptor for its input, or a failure that is fit for the caller. */
 int order_open_stdin(const struct order *order, struct error *err);
 
-/* Each replaces the connection's operation with its own, and takes over the order even if it fails.
- */
+/* Each replaces the connection's operation, and takes over the order even if it fails. */
 typedef int order_handler(struct connection *connection, struct order order, struct error *err);
 order_handler call_begin, cell_begin, standby_begin;

@@ -1,5 +1,4 @@
-/* TCP sockets that do not block. Addresses are numeric; results are descriptors or negative errnos.
- */
+/* Non-blocking TCP sockets. Addresses are numeric; results are descriptors or negative errnos. */
 #pragma once
 
 #include <sys/socket.h>

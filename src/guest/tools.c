@@ -56,8 +56,7 @@ static void carry(int socket)
     outward.to = STDOUT_FILENO;
     inward.to = outward.from = socket;
 
-    /* A dropped exec closes our input and stops reading our output, perhaps with both lanes full.
-     */
+    /* A dropped exec closes our input and stops reading our output, even with both lanes full. */
     for (;;) {
         struct pollfd fds[] = { lane_wants(&inward),
                                 lane_wants(&outward),

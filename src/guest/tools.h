@@ -1,5 +1,4 @@
-/* What the guest's program does besides being PID 1 (see wire/startup.h). Each gives an exit code.
- */
+/* What the guest does besides being PID 1 (see wire/startup.h). Each gives an exit code. */
 #pragma once
 
 #include <stdint.h>

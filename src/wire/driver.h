@@ -32,9 +32,10 @@
  *       cwd=PATH
  *       env=KEY=VALUE     For the whole environment that a plain process would get.
  *       written=PATH      For each file or tree changed through the API since it started, the
- * call's own files included. → accept            It closes both pipes, and from here on is the
- * call's process. → decline           Or it exits. It must not have touched its standard streams: a
- * plain process serves the call.
+ *                         call's own files included.
+ *     → accept            It closes both pipes, and from here on is the call's process.
+ *     → decline           Or it exits. It must not have touched its standard streams: a plain
+ *                         process serves the call.
  *
  * What a standby printed before `ready` is dropped. Any other first call ends it. */
 #pragma once

@@ -43,8 +43,8 @@ enum message_type {
     MESSAGE_STARTED, /* pid, count (a cell's number in its session, from 1) */
 
     /* channel, data, offset. Offsets count the bytes of all channels together, from 0. One that is
-     * past the end of the previous message (or past the one asked for) is a gap; data may be empty.
-     */
+     * past the end of the previous message (or past the one asked for) is a gap. The data may be
+     * empty. */
     MESSAGE_OUTPUT,
 
     /* pid, outcome, exit_code (as a shell reports it), signal (Linux's number), duration_us,
@@ -73,8 +73,8 @@ enum message_type {
     MESSAGE_CLAIM,
 
     /* lifetime_ms (from now), idle_timeout_ms (-1: none; restarts the idle clock), lease_ms (from
-     * now); 0 leaves each alone → STATE. Before a claim, lifetime_ms moves the unclaimed deadline.
-     */
+     * now); 0 leaves each alone → STATE. Before a claim, lifetime_ms moves the deadline of an
+     * unclaimed guest. */
     MESSAGE_RENEW,
 
     /* grace_ms → OK, once every process has ended: SIGTERM, and SIGKILL when the grace is over.
@@ -86,14 +86,15 @@ enum message_type {
     MESSAGE_PREPARE,
 
     /* wait_ms → END if no program connects to the proxy in that time; or OK, and the connection
-     * is then a tunnel (see CONNECT) to that program. */
+     * is then a tunnel (see CONNECT) to that program. Closing it without END resets the
+     * program's socket. */
     MESSAGE_ACCEPT,
 
     /* ---- Execution ---- */
 
     /* Parts come before EXECUTE (or PREPARE), each with `data` and then any more in DATA messages.
-     * They get no answer: the first failure among them is the answer to EXECUTE, and nothing runs.
-     */
+     * They get no answer: the first failure among them is the answer to EXECUTE, and then
+     * nothing runs. */
     MESSAGE_PART_FILE = 48, /* path, mode: as WRITE */
     MESSAGE_PART_SOURCE,    /* path: WIRE_SCRATCH/DIRECTORY/NAME, of a program or a driver */
     MESSAGE_PART_CELL,
@@ -111,16 +112,20 @@ enum message_type {
      * first, and the DIRECTORY is then kept, so a later call with it is not compiled again. Its
      * output is sent only if it fails: the compiler is then reported as the call's process, with
      * while_compiling. A compiler that leaves a file DIRECTORY/.recheck is run again each time, as
-     * it used files from elsewhere. With standby (a PREPARE's tag): the standby interpreter may
-     * serve the call. With background: → STARTED alone. The process outlives the connection, keeps
-     * buffer_bytes of output (0: 1 MiB), and has `tag` and `text`. `follow` goes on as ATTACH
-     * would, with no gap at the start. keep_stdin leaves its input open for INPUT; cols and rows
-     * give it a terminal. With session: runs the cell (none only starts the session). If the
-     * session is not running, argv is started as its driver, in the session's first cwd; must_exist
-     *   makes an unknown name ERROR_NOT_FOUND. A `tag` (the language) unlike the session's is
-     *   ERROR_CONFLICT. env, cwd and input are the cell's. The wait for earlier cells and for the
-     *   interpreter is bounded by wait_ms (ERROR_CONFLICT), and timeout_ms runs from STARTED. An
-     *   interrupted cell has grace_ms to stop before the interpreter is killed. */
+     * it used files from elsewhere.
+     *
+     * With standby (a PREPARE's tag): the standby interpreter may serve the call.
+     *
+     * With background: → STARTED alone. The process outlives the connection, keeps buffer_bytes of
+     * output (0: 1 MiB), and has `tag` and `text`. `follow` goes on as ATTACH would, with no gap at
+     * the start. keep_stdin leaves its input open for INPUT; cols and rows give it a terminal.
+     *
+     * With session: runs the cell (none only starts the session). If the session is not running,
+     * argv is started as its driver, in the session's first cwd; must_exist makes an unknown name
+     * ERROR_NOT_FOUND. A `tag` (the language) unlike the session's is ERROR_CONFLICT. env, cwd and
+     * input are the cell's. The wait for earlier cells and for the interpreter is bounded by
+     * wait_ms (ERROR_CONFLICT), and timeout_ms runs from STARTED. An interrupted cell has grace_ms
+     * to stop before the interpreter is killed. */
     MESSAGE_EXECUTE,
 
     /* Ends the operation in progress, which still sends its last message: a foreground call is
@@ -129,11 +134,11 @@ enum message_type {
     MESSAGE_CANCEL,
 
     /* These find a background process by pid, or else by tag; ERROR_NOT_FOUND. */
-    MESSAGE_ATTACH, /* offset (past the end: from now) → STARTED, OUTPUT…, FINISHED; `snapshot`: END
-                       if running */
-    MESSAGE_WAIT, /* wait_ms → PROCESS, when it has ended or the time is up */
-    MESSAGE_INPUT, /* data, close_stdin, wait_ms → OK; ERROR_CONFLICT if closed, or full for so long
-                    */
+
+    /* offset (past the end: from now) → STARTED, OUTPUT…, FINISHED; `snapshot`: END if running */
+    MESSAGE_ATTACH,
+    MESSAGE_WAIT,   /* wait_ms → PROCESS, when it has ended or the time is up */
+    MESSAGE_INPUT,  /* data, close_stdin, wait_ms → OK; ERROR_CONFLICT if closed, or still full */
     MESSAGE_SIGNAL, /* signal → OK. To its process group; SIGKILL is for all that it started. */
     MESSAGE_RESIZE, /* cols, rows → OK */
     MESSAGE_LIST_PROCESSES, /* → PROCESS…, END */

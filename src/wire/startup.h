@@ -7,12 +7,11 @@
  *     SIGTERM from outside the sandbox. It reads its cgroup's events under /sys/fs/cgroup.
  *
  *     --door-fd N         A Unix socket on which each message, of one byte, brings a connected
- * socket by SCM_RIGHTS. When it closes, the guest exits at once.
+ *                         socket by SCM_RIGHTS. When it closes, the guest exits at once.
  *     --pids-events-fd N  The cgroup's pids.events, where that is not under /sys/fs/cgroup.
  *     --port N            Listens on TCP, on all addresses, behind the handshake below.
  *     --secret-hash HEX   The SHA-256 of the handshake's secret.
- *     --state FILE        Keeps the claim and the deadlines here, and takes them up again on a
- * restart.
+ *     --state FILE        Keeps the claim and the deadlines here, to take up again on a restart.
  *     --farewell FILE     Writes here why it left: "it was idle for 1800 s".
  *     --unclaimed-ms N    Leaves if it is not claimed in this time. By default it waits for ever.
  *     --lease-ms N        Leaves unless a RENEW or the CLAIM comes in this time.
@@ -23,7 +22,7 @@
  *     Children raise their oom_score_adj to 1000. The guest needs /proc, /dev/null, /dev/ptmx and a
  *     writable /tmp; and beyond the usual calls epoll, signalfd4, inotify, vfork, close_range
  *     (optional) and prctl (PR_SET_DUMPABLE, PR_SET_CHILD_SUBREAPER, PR_SET_NAME). Each running
- * call takes one process more than its own, the keeper of its descendants.
+ *     call takes one process more than its own, the keeper of its descendants.
  *
  * guest bridge PORT
  *     Joins its standard input and output to that port on loopback, for `pods/exec`; the handshake

@@ -11,7 +11,7 @@ from websockets.exceptions import InvalidStatus
 from harness import PATIENCE, wait_until
 
 SERVERS = """
-import hashlib, socket, threading, time
+import hashlib, socket, threading
 
 def echo(peer):
     while data := peer.recv(65536):
@@ -43,6 +43,7 @@ def serve(listener, handle):
 for port, handle in enumerate([echo, digest, speak_first, flood], 5000):
     threading.Thread(target=serve, args=[socket.create_server(("127.0.0.1", port)), handle]).start()
 print("up")
+threading.Event().wait()  # Some versions start no thread once the main one has ended.
 """
 ECHO, DIGEST, SPEAK_FIRST, FLOOD, CLOSED = range(5000, 5005)
 

@@ -197,6 +197,7 @@ def test_a_follower_misses_nothing_and_its_leaving_kills_nothing(guest, link):
     assert (result.exit_code, result.stdout) == (0, b"more")
 
 
+@pytest.mark.slow
 def test_a_reader_that_stalls_is_left_behind(guest, link):
     pid = link.start("read x; head -c 9000000 /dev/zero", background=True, keep_stdin=True)
     link.send("ATTACH", pid=pid).expect("STARTED")
