@@ -13,15 +13,17 @@ from harness import PATIENCE, wait_until
 from sdk.support import is_running, unique_sleep
 
 FULL_SCREEN = """
-import curses
+import contextlib, curses
 
 def main(screen):
+    screen.timeout(100)  # curses misses a resize that comes just before a blocking read.
     key = ""
     while key != "q":
         rows, columns = screen.getmaxyx()
         screen.erase()
         screen.addstr(rows - 1, 40, f"{columns}x{rows} [{key}]")
-        key = screen.getkey()
+        with contextlib.suppress(curses.error):
+            key = screen.getkey()
 
 curses.wrapper(main)
 """
@@ -75,6 +77,12 @@ def test_shell_without_a_terminal(cli, sandbox):
         "shell", "-w/tmp", "-eX=1", sandbox.id, "sh", "-c", "cat; echo $PWD $X; tty"
     )
     assert "/tmp 1\r\n/dev/pts/" in printed
+
+
+def test_a_program_that_ends_before_its_input_loses_nothing(cli, sandbox):
+    for unread in [b"", b"\n" * 1_000_000] * 3:
+        line = "printf finished; exit 3"
+        assert "finished" in cli.output("shell", sandbox.id, line, input=unread, status=3)
 
 
 def test_a_shell_and_its_client_end_together(cli, sandbox):

@@ -68,12 +68,14 @@ static int send_input(struct relay *relay)
 {
     char bytes[65536];
     ssize_t count = read(relay->input, bytes, sizeof bytes);
-    if (count > 0)
-        return websocket_client_queue(relay->socket, (struct slice){ bytes, (size_t)count }, false);
     if (count < 0)
         return errno == EAGAIN || errno == EINTR ? 0 : error_negated(errno);
-    relay->input = -1;
-    return websocket_client_queue(relay->socket, relay->end_of_input, false);
+
+    /* Once the server has closed, it takes no more input, but its last words are yet to be read. */
+    struct slice message = count > 0 ? (struct slice){ bytes, (size_t)count } : relay->end_of_input;
+    if (websocket_client_queue(relay->socket, message, false) < 0 || count == 0)
+        relay->input = -1;
+    return 0;
 }
 
 int relay_run(struct relay *relay, int wake_fd)
