@@ -29,8 +29,8 @@ set(CPACK_STRIP_FILES ON)
 set(CPACK_VERBATIM_VARIABLES ON)
 set(CPACK_GENERATOR TGZ)
 
-find_program(DPKG_SHLIBDEPS dpkg-shlibdeps NO_CACHE)
-if(DPKG_SHLIBDEPS AND SANDBOXED_LOCAL)
+# Not a search for dpkg-dev's tools, which may be installed only after this has run.
+if(EXISTS /etc/debian_version AND SANDBOXED_LOCAL)
   list(APPEND CPACK_GENERATOR DEB)
   set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
   set(CPACK_DEBIAN_PACKAGE_DESCRIPTION "A server, a command line and a C library that run untrusted code

@@ -88,6 +88,8 @@ jobs:
     runs-on: ${{ matrix.runner }}
     steps:
       - uses: actions/checkout@v4
+      - uses: actions/download-artifact@v4
+        with: { pattern: guest-*, merge-multiple: true, path: guests }
       - name: Build the server's image
         run: |
           docker build -f deploy/images/server.Containerfile -t "sandboxed:$GITHUB_REF_NAME" .

@@ -24,6 +24,8 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: git config --global --add safe.directory "$PWD"
+      - name: Let the tests' ordinary users make user namespaces
+        run: echo 0 >/proc/sys/kernel/apparmor_restrict_unprivileged_userns
       - uses: actions/setup-go@v5
         with:
           go-version: stable
