@@ -13,6 +13,7 @@ import (
 	"strings"
 	"syscall"
 	"time"
+	"unicode/utf8"
 )
 
 const (
@@ -104,6 +105,21 @@ func givenOrVariable(given, variable string) string {
 
 func invalid(message string) error {
 	return &Error{Code: "invalid_request", Message: message}
+}
+
+// checkText refuses strings that are not UTF-8, which encoding/json would quietly alter.
+func checkText(texts []string, maps ...map[string]string) error {
+	for _, each := range maps {
+		for key, value := range each {
+			texts = append(texts, key, value)
+		}
+	}
+	for _, text := range texts {
+		if !utf8.ValidString(text) {
+			return invalid(fmt.Sprintf("%.40q is not UTF-8; WriteFile takes any bytes", text))
+		}
+	}
+	return nil
 }
 
 func malformed(cause error) error {

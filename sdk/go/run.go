@@ -97,7 +97,14 @@ func (e *execution) apply(options *RunOptions) error {
 	default:
 		return invalid("input that is not UTF-8 needs Binary")
 	}
-	return nil
+
+	texts := append([]string{e.Session, e.Dir, e.StdinPath}, e.Argv...)
+	for _, source := range []*string{e.Command, e.Code} {
+		if source != nil {
+			texts = append(texts, *source)
+		}
+	}
+	return checkText(texts, e.Env, e.Files)
 }
 
 // Run runs a shell line.

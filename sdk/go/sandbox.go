@@ -77,6 +77,9 @@ func (c *Client) Create(ctx context.Context, language Language, options *CreateO
 	if options == nil {
 		options = &CreateOptions{}
 	}
+	if err := checkText([]string{options.Name}, options.Env, options.Files); err != nil {
+		return nil, err
+	}
 	request := struct {
 		*CreateOptions
 		lifetime

@@ -100,6 +100,22 @@ func TestResults(t *testing.T) {
 	equal(t, codeOf(sandbox.RunContext(ctx, "cat", &sdk.RunOptions{Stdin: "\xff"})), "invalid_request")
 }
 
+func TestTextIsNeverAltered(t *testing.T) {
+	sandbox := newSandbox(t)
+	equal(t, must(sandbox.Run("printf '\uFFFD<&>'")).Stdout, "\uFFFD<&>")
+
+	bad := map[string]string{"f": "\xff"}
+	for _, code := range []string{
+		codeOf(sandbox.Run("echo \xff")),
+		codeOf(sandbox.Exec("# \xff")),
+		codeOf(sandbox.RunArgv(ctx, []string{"echo", "\xff"}, nil)),
+		codeOf(sandbox.Start(ctx, "true", &sdk.RunOptions{Env: bad})),
+		codeOf(must(sdk.DefaultClient()).Create(ctx, sdk.Bash, &sdk.CreateOptions{Files: bad})),
+	} {
+		equal(t, code, "invalid_request")
+	}
+}
+
 func TestStreaming(t *testing.T) {
 	sandbox := newSandbox(t)
 	var stdout, stderr strings.Builder

@@ -101,6 +101,7 @@ def test_exec(cli, sandbox, tmp_path):
     assert cli.complaint("exec", "-t0.05", box, "sleep 600", status=124).startswith("sandboxed: ")
     result = json.loads(cli.output("exec", "--json", box, "echo é; exit 5", status=5))
     assert (result["stdout"], result["exit_code"]) == ("é\n", 5)
+    assert "--json" in cli.complaint("exec", "-i", "--json", box, "cat", input=b"\xff", status=125)
 
 
 @pytest.mark.slow

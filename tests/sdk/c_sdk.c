@@ -1,7 +1,8 @@
 /* The C SDK as its users see it: through the header and the shared library. test_c.py runs this,
- * with SANDBOXED_URL set. */
+ * with SANDBOXED_URL and SANDBOXED_BIN set. */
 #include "unit/unit.h"
 
+#include <fcntl.h>
 #include <pthread.h>
 #include <sandboxed.h>
 #include <stdio.h>
@@ -122,10 +123,15 @@ TEST(options_reach_the_program)
     assert_string_equal(ran(sandboxed_run_argv(box, argv, options, &error))->out.data,
                         "in /tmp 1 a  b\n");
 
-    options = SANDBOXED_RUN_OPTIONS(.input = "\0\xff", .input_size = 2, .binary = true);
+    options = SANDBOXED_RUN_OPTIONS(.input_bytes = { "\0\xff", 2 }, .binary = true);
     const sandboxed_result *result = ran(sandboxed_run(box, "cat", options, &error));
     assert_int_equal(result->out.size, 2);
     assert_memory_equal(result->out.data, "\0\xff", 2);
+
+    options = SANDBOXED_RUN_OPTIONS(.input_bytes = { "left over", 0 });
+    assert_int_equal(ran(sandboxed_run(box, "cat", options, &error))->out.size, 0);
+    options = SANDBOXED_RUN_OPTIONS(.input = "a", .input_bytes = { "b", 1 });
+    assert_refused(sandboxed_run(box, "cat", options, &error), "invalid_request");
 }
 
 TEST(a_bad_call_is_an_error)
@@ -141,6 +147,8 @@ TEST(a_bad_call_is_an_error)
         sandboxed_run(box, "true", SANDBOXED_RUN_OPTIONS(.env = SANDBOXED_LIST("X")), &error),
         "invalid_request");
     assert_refused(sandboxed_open("127.0.0.1:1", NULL, &error), "invalid_request");
+    assert_refused(sandboxed_open("http://", NULL, &error), "invalid_request");
+    assert_refused(sandboxed_open("https:///path", NULL, &error), "invalid_request");
     assert_refused(sandboxed_open("unix:/nowhere", "key\r\nX: y", &error), "invalid_request");
     assert_null(sandboxed_read_file(box, "absent", NULL, NULL));
 }
@@ -264,6 +272,20 @@ TEST(any_route_can_be_called)
     assert_refused(sandboxed_request(client, "GET", ".test/", NULL, &error), "invalid_request");
 }
 
+TEST(a_private_server_holds_none_of_the_programs_descriptors)
+{
+    int ends[2];
+    assert_int_equal(pipe2(ends, O_NONBLOCK), 0);
+    unsetenv("SANDBOXED_URL");
+    sandboxed_client *own = sandboxed_open(NULL, NULL, &error);
+    assert_done(own);
+
+    close(ends[1]);
+    assert_int_equal(read(ends[0], &(char){ 0 }, 1), 0);
+    close(ends[0]);
+    sandboxed_close(own);
+}
+
 static int set_up(void **state)
 {
     (void)state;
@@ -293,6 +315,7 @@ int main(void)
         cmocka_unit_test(files_go_in_and_come_out),
         cmocka_unit_test(threads_share_a_sandbox),
         cmocka_unit_test(any_route_can_be_called),
+        cmocka_unit_test(a_private_server_holds_none_of_the_programs_descriptors),
     };
     return cmocka_run_group_tests(tests, set_up, tear_down);
 }

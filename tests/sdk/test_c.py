@@ -9,8 +9,8 @@ from sdk.support import client_environment
 HEADER = ROOT / "sdk/c/include/sandboxed.h"
 
 
-def test_the_library_against_a_server(build_dir, api):
-    environment = client_environment(api.url, api.key)
+def test_the_library_against_a_server(build_dir, api, binary):
+    environment = client_environment(api.url, api.key, SANDBOXED_BIN=binary, SANDBOXED_POOL_SIZE=0)
     subprocess.run([build_dir / "tests/sdk_tests"], env=environment, check=True)
 
 

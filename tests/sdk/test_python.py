@@ -140,6 +140,8 @@ def test_a_failed_program_is_a_result(box):
 
     argv = ["sh", "-c", 'cat; echo $PWD $X "$0"', "a  b"]
     assert box.run(argv, stdin="é\0 ", cwd="/tmp", env={"X": "1"}).output == "é\0 /tmp 1 a  b\n"
+    with refused("invalid_request"):
+        box.run(["cat", os.fsdecode(b"\xff")])
 
 
 def test_streaming_and_stopping(box):

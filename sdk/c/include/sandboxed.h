@@ -55,8 +55,7 @@ void sandboxed_close(sandboxed_client *client);
  * It is safe in a signal handler. */
 void sandboxed_cancel(sandboxed_client *client);
 
-/* Calls any JSON route, such as "/api/v1/runtimes". `json` may be NULL. Free the reply with free.
- */
+/* Calls any JSON route, such as "/api/v1/runtimes". `json` may be NULL. Free the reply. */
 char *sandboxed_request(sandboxed_client *client, const char *method, const char *path,
                         const char *json, sandboxed_error *error);
 
@@ -130,16 +129,26 @@ void sandboxed_list_free(sandboxed_info **list);
 
 /* Running code */
 
+/* In a result, `data` is never NULL. It may hold NUL, and is followed by one. */
+typedef struct sandboxed_bytes {
+    const char *data;
+    size_t size;
+} sandboxed_bytes;
+
 typedef struct sandboxed_run_options {
     size_t size;
     const char *language; /* Of the source, if it is not the sandbox's. */
     const char *session;  /* Calls that name one session share their variables. */
     const char *cwd;
     const char *const *env; /* "KEY=VALUE" */
-    const char *input;      /* Standard input, */
-    size_t input_size;      /* whose size may be left 0 if it is a string. */
-    const char *input_path; /* Or a file in the sandbox to read it from. */
-    bool binary;            /* Output is exact bytes. Otherwise invalid UTF-8 becomes U+FFFD. */
+
+    /* Standard input is at most one of these: a string, bytes, or a file in the sandbox. */
+    const char *input;
+    sandboxed_bytes input_bytes;
+    const char *input_path;
+
+    bool binary; /* Input and output are exact bytes. Otherwise both are UTF-8, with U+FFFD for
+                  * output that is not. */
     double timeout_seconds;
     double compile_timeout_seconds;
     int64_t max_output_bytes;
@@ -152,12 +161,6 @@ typedef struct sandboxed_run_options {
 
 #define SANDBOXED_RUN_OPTIONS(...)                                                                 \
     (&(sandboxed_run_options){ .size = sizeof(sandboxed_run_options), __VA_ARGS__ })
-
-/* `data` is never NULL. It may hold NUL, and is followed by one. */
-typedef struct sandboxed_bytes {
-    const char *data;
-    size_t size;
-} sandboxed_bytes;
 
 /* No string here is NULL: one that does not apply is empty. */
 typedef struct sandboxed_result {
@@ -215,8 +218,7 @@ int sandboxed_end_session(sandboxed_sandbox *sandbox, const char *session, sandb
 int sandboxed_write_file(sandboxed_sandbox *sandbox, const char *path, const void *bytes,
                          size_t size, sandboxed_error *error);
 
-/* Gives the contents, followed by a NUL. Free them with free. `size` may be NULL.
- */
+/* Gives the contents, followed by a NUL. Free them with free. `size` may be NULL. */
 char *sandboxed_read_file(sandboxed_sandbox *sandbox, const char *path, size_t *size,
                           sandboxed_error *error);
 

@@ -41,6 +41,10 @@ static int set_url(sandboxed_client *client, const char *url, sandboxed_error *e
                         "the server's URL must start with http://, https:// or unix:, unlike %s",
                         url);
 
+    /* Or the route's first step would be taken for the host, and be sent the key. */
+    if (strcspn(strstr(url, "//") + 2, "/") == 0)
+        return sdk_fail(error, CODE_INVALID_REQUEST, "the server's URL, %s, names no host", url);
+
     size_t size = strlen(url);
     while (url[size - 1] == '/')
         size--;

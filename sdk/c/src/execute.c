@@ -5,18 +5,19 @@
 #include "result.h"
 #include "sandbox.h"
 
-#include <string.h>
-
 #define EXECUTE "/api/v1/execute"
 
 static int add_input(struct form *form, const sandboxed_run_options *options,
                      sandboxed_error *error)
 {
-    if (!options->input)
+    struct slice input = { options->input_bytes.data, options->input_bytes.size };
+    if (options->input && input.data)
+        return sdk_fail(error, CODE_INVALID_REQUEST, "give `input` or `input_bytes`, not both");
+    if (options->input)
+        input = slice_of(options->input);
+    if (!input.data)
         return 0;
 
-    struct slice input = { options->input,
-                           options->input_size ? options->input_size : strlen(options->input) };
     json_t *value =
         options->binary ? json_from_base64_of(input) : json_stringn(input.data, input.size);
     if (json_object_set_new(form->json, "stdin", value) < 0)

@@ -21,6 +21,19 @@ extern char **environ;
 DEFINE_SCOPED(FILE *, fclose)
 DEFINE_SCOPED(struct private_server *, sdk_private_stop)
 
+/* The server must not keep the program's pipes and sockets open. Gives the flag that this needs. */
+static int close_the_rest(posix_spawn_file_actions_t *actions UNUSED)
+{
+#if defined(__APPLE__)
+    return POSIX_SPAWN_CLOEXEC_DEFAULT;
+#else
+#if __GLIBC__ * 100 + __GLIBC_MINOR__ >= 234
+    posix_spawn_file_actions_addclosefrom_np(actions, STDERR_FILENO + 1);
+#endif
+    return 0;
+#endif
+}
+
 /* In its own session, out of reach of the terminal's signals. Returns 0 or an errno. */
 static int spawn(const char *program, const int stdio[3], pid_t *pid)
 {
@@ -36,8 +49,8 @@ static int spawn(const char *program, const int stdio[3], pid_t *pid)
     posix_spawnattr_init(&attributes);
     posix_spawnattr_setsigmask(&attributes, &none);
     posix_spawnattr_setsigdefault(&attributes, &all);
-    posix_spawnattr_setflags(&attributes,
-                             POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+    int flags = POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF;
+    posix_spawnattr_setflags(&attributes, (short)(flags | close_the_rest(&actions)));
 
     char *argv[] = { (char *)program, (char *)"server", (char *)"--private", NULL };
     int result = posix_spawnp(pid, program, &actions, &attributes, argv, environ);

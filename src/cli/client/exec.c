@@ -1,4 +1,5 @@
 #include "base/io.h"
+#include "base/text.h"
 #include "cli/client/commands.h"
 #include "cli/client/remote.h"
 
@@ -104,6 +105,10 @@ static int exec(const struct arguments *arguments, struct error *err)
     argument_list(arguments, "env", &env);
 
     bool streams = !argument_given(arguments, "json");
+    if (!streams && !utf8_is_valid(buffer_slice(&input)))
+        return error_fail(
+            err, ERROR_INVALID_REQUEST,
+            "with --json, standard input must be UTF-8; copy it in with `sandboxed cp -`");
     int write_failure = 0;
     sandboxed_run_options wanted = {
         .size = sizeof wanted,
@@ -111,8 +116,7 @@ static int exec(const struct arguments *arguments, struct error *err)
         .session = argument_text(arguments, "session"),
         .cwd = argument_text(arguments, "cwd"),
         .env = list_of(&env),
-        .input = input.data,
-        .input_size = input.size,
+        .input_bytes = { input.data, input.size },
         .binary = streams,
         .on_stdout = streams ? write_stdout : NULL,
         .on_stderr = streams ? write_stderr : NULL,

@@ -40,7 +40,11 @@ def query_of(fields: Fields) -> str:
 
 
 def with_json(method: str, path: str, fields: Fields) -> Request:
-    return Request(method, path, json.dumps(fields, ensure_ascii=False, default=plain).encode())
+    try:
+        return Request(method, path, json.dumps(fields, ensure_ascii=False, default=plain).encode())
+    except UnicodeEncodeError as fault:
+        message = "a string holds a lone surrogate, so it is not UTF-8; write_file takes any bytes"
+        raise SandboxedError("invalid_request", message) from fault
 
 
 def plain(value: object) -> object:
