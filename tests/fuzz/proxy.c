@@ -30,6 +30,7 @@ static void try_response(struct slice head)
     if (status > 0) {
         REQUIRE(proxy_response_write(&out, head) == 0);
         REQUIRE(proxy_response_status(buffer_slice(&out)) == status);
+        proxy_response_is_proxys_own(head); /* Any answer will do, so long as it stays in bounds. */
     }
 }
 
