@@ -12,9 +12,14 @@ const path = require("path");
 const util = require("util");
 const threads = require("worker_threads");
 
+// A cell's declarations are global, and `const process = require("process")` is an everyday one.
+const { process, Buffer, setImmediate, setTimeout, Atomics, JSON, Math } = globalThis;
+const { Boolean, Error, Number, Object, Promise, String, Symbol, SyntaxError } = globalThis;
+
 const REQUEST_FD = 3;
 const REPLY_FD = 4;
 const BUSY_AFTER_MS = 200;
+const LINGER_MS = 2000;
 
 // ---- The worker ----
 
@@ -34,7 +39,7 @@ function splitPair(text) {
   return [text.slice(0, at), text.slice(at + 1)];
 }
 
-// `running` holds the number of the cell that the main thread is in, or 0. Whichever thread takes it
+// `running` holds the number of the cell that has yet to be answered, or 0. Whichever thread takes it
 // away decides how the cell ends, so a termination never lands in the middle of a reply.
 function watch(running) {
   function terminateIfStillIn(count) {
@@ -50,9 +55,11 @@ function watch(running) {
   }
 
   readRequests((request) => {
+    // Set here, since a callback of an earlier cell may keep the main thread from ever starting it.
+    const { count, interrupt } = Object.fromEntries(request);
+    if (interrupt) setTimeout(terminateIfStillIn, BUSY_AFTER_MS, Number(interrupt));
+    else Atomics.store(running, 0, Number(count));
     threads.parentPort.postMessage(request);
-    const [key, count] = request[0];
-    if (key === "interrupt") setTimeout(terminateIfStillIn, BUSY_AFTER_MS, Number(count));
   });
   send("ready message");
 }
@@ -71,7 +78,8 @@ const MODULE_SYNTAX = new RegExp(
     String.raw`import\b\s*(?:(?<clause>(?:[\p{ID_Continue}$\s,*]|\{[^{}]*\})+?)\bfrom\s*)?` +
     String.raw`(?<name>${STRING})(?:\s*(?:with|assert)\s*(?<attributes>\{[^{}]*\}))?` +
     String.raw`|(?<dynamic>import(?=\s*\((?![^()]*\)\s*\{))|import(?=\.meta\b))` +
-    String.raw`|(?<exported>export\s+(?:default\s|(?=(?:const|let|var|function|class|async)\b))))`,
+    String.raw`|(?<exported>export\s+(?:default\s|(?=(?:const|let|var|function|class|async)\b))` +
+    String.raw`|export\s*\{[^{}]*\}(?!\s*from\b)))`,
   "gu",
 );
 
@@ -198,6 +206,29 @@ function enter(request, undo) {
   }
 }
 
+// Timers, requests, connections and children. A server only waits, and the pipes are mostly ours.
+function pendingWork() {
+  return process.getActiveResourcesInfo().filter((kind) => !/Server|Pipe|Port/.test(kind)).length;
+}
+
+// Much code ends by starting something, and prints from its callback. An interval never ends, and
+// so the wait has a bound.
+async function linger(earlierWork) {
+  if (pendingWork() <= earlierWork) return;
+  let isLate = false;
+  const bound = setTimeout(() => (isLate = true), LINGER_MS).unref();
+  do await new Promise((resolve) => setTimeout(resolve, 2).unref());
+  while (!isLate && pendingWork() > earlierWork);
+  bound.close();
+}
+
+function explainSyntaxError(error, place) {
+  if (/has already been declared$/.test(error.message))
+    error.message += "; an earlier cell's name needs its old keyword, or else a new session";
+  else if (error.stack.includes("cell-")) return;
+  error.stack = `${error}\n    at ${place}`;
+}
+
 class Session {
   constructor(running) {
     this.running = running;
@@ -234,8 +265,8 @@ class Session {
         const details = reply.exceptionDetails;
         if (!details) return resolve(this.valueOf(reply.result));
         const thrown = details.exception ? this.valueOf(details.exception) : interruption();
-        if (thrown instanceof SyntaxError && !thrown.stack.includes("cell-"))
-          thrown.stack = `${thrown}\n    at cell-${count}:${Math.min(details.lineNumber + 1, lines)}`;
+        if (thrown instanceof SyntaxError)
+          explainSyntaxError(thrown, `cell-${count}:${Math.min(details.lineNumber + 1, lines)}`);
         return reject(thrown);
       }),
     );
@@ -244,13 +275,14 @@ class Session {
   async run(request) {
     const { file, count } = Object.fromEntries(request);
     const cell = (this.cell = { count: Number(count), undo: [] });
-    Atomics.store(this.running, 0, cell.count);
+    const earlierWork = pendingWork();
     try {
       enter(request, cell.undo);
       const value = await this.evaluate(fs.readFileSync(file, "utf8"), count);
       if (value !== undefined && cell === this.cell) send(`result ${toJson(bundleOf(value))}`);
       // Lets the rejections that nothing handles come out while they are still this cell's.
       await new Promise(setImmediate);
+      await linger(earlierWork);
       this.finish(cell, 0);
     } catch (thrown) {
       this.finish(cell, 1, describe(thrown));
@@ -265,10 +297,12 @@ class Session {
   }
 
   receive(request) {
-    const [key, count] = request[0];
-    if (key !== "interrupt") this.run(request);
-    else if (this.cell?.count === Number(count))
-      this.finish(this.cell, 130, describe(interruption()));
+    const [key, value] = request[0];
+    if (key !== "interrupt") return this.run(request);
+    // A termination can cost a cell its very start.
+    const count = Number(value);
+    const cell = this.cell?.count === count ? this.cell : { count, undo: [] };
+    return this.finish(cell, 130, describe(interruption()));
   }
 }
 

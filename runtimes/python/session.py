@@ -251,7 +251,7 @@ def interpolate(command: str, scope: dict[str, Any]) -> str:
     return re.sub(r"(?<!\$)\{([A-Za-z_][^{}]*)\}|\$([A-Za-z]\w*)", value, command)
 
 
-def shell(command: str, capture: bool = False) -> list[str] | None:
+def shell(command: str, capture: bool = False, check: bool = False) -> list[str] | None:
     import shutil
     import subprocess
 
@@ -259,7 +259,24 @@ def shell(command: str, capture: bool = False) -> list[str] | None:
     output = subprocess.PIPE if capture else None
     ended = subprocess.run([shutil.which("bash") or "sh", "-c", command], stdout=output)
     notice_new_packages()
+    if check and ended.returncode:
+        raise SystemExit(ended.returncode if ended.returncode > 0 else 128 - ended.returncode)
     return ended.stdout.decode(errors="replace").splitlines() if capture else None
+
+
+def run_cell_magic(line: str, body: str) -> None:
+    name, _, rest = line.strip().partition(" ")
+    if name in ("%%bash", "%%sh"):
+        shell(body, check=True)
+    elif name == "%%writefile":
+        import shlex
+
+        *options, path = shlex.split(rest) or [""]
+        mode = "a" if {"-a", "--append"} & set(options) else "w"
+        with open(os.path.expanduser(path), mode, encoding="utf-8") as file:
+            file.write(body if body.endswith("\n") else body + "\n")
+    else:
+        raise NotImplementedError(f"{name} is not supported; %%bash and %%writefile are")
 
 
 def run_escape(line: str, capture: bool) -> object:
@@ -272,9 +289,13 @@ def run_escape(line: str, capture: bool) -> object:
         return shell(line[1:], capture)
     if name == "%pip":
         return shell(f"{shlex.quote(sys.executable)} -m pip {rest}", capture)
+    if name == "%pwd":
+        return os.getcwd()
+    if name == "%env" and "=" not in rest:
+        return os.environ[rest.strip()] if rest else dict(os.environ)
     if name == "%cd":
         os.chdir(os.path.expanduser(rest.strip() or "~"))
-    elif name == "%env" and "=" in rest:
+    elif name == "%env":
         os.environ.update([split_pair(rest.strip())])
     elif name not in ("%matplotlib", "%config", "%load_ext", "%autoreload"):
         raise NotImplementedError(f"{name} is not supported; !command, %pip, %cd and %env are")
@@ -295,11 +316,18 @@ def rewrite_escape(lines: list[str], index: int) -> bool:
     return True
 
 
+def dedent(source: str) -> str:
+    """Code that was cut from a function, or written in an indented string, starts with a margin."""
+    found = re.match(r"(?:[ \t]*(?:#.*)?\n)*([ \t]+)[^\s#]", source)
+    return re.sub(f"(?m)^{found[1]}", "", source) if found else source
+
+
 def parse(source: str, name: str) -> ast.Module:
     """An escape is a line that Python refuses, so none is ever found inside a string."""
     lines = source.split("\n")
-    if lines[0].strip() in ("%%bash", "%%sh"):
-        lines = ["__shell__({!r})".format("\n".join(lines[1:]))]
+    if source.lstrip().startswith("%%"):
+        magic, _, body = source.lstrip().partition("\n")
+        lines = [f"__cell_magic__({magic!r}, {body!r})"]
     while True:
         try:
             return ast.parse("\n".join(lines), name)
@@ -356,7 +384,7 @@ class Session:
                 task.exception()
 
     def execute(self, source: str, name: str) -> None:
-        parts = self.compile(source, name)
+        parts = self.compile(dedent(source), name)
         if any(part.co_flags & IS_COROUTINE for part in parts):
             value = self.wait_for(self.evaluate_in_loop(parts))
         else:
@@ -480,7 +508,11 @@ def main() -> None:
     sys.argv, sys.path[0] = [""], ""
     sys.meta_path[:] = [AdaptingFinder(), *sys.meta_path, SecondChanceFinder()]
     vars(builtins).update(
-        display=display, exit=leave, quit=leave, __escape__=run_escape, __shell__=shell
+        display=display,
+        exit=leave,
+        quit=leave,
+        __escape__=run_escape,
+        __cell_magic__=run_cell_magic,
     )
 
     signal.signal(signal.SIGINT, interrupts.handle)

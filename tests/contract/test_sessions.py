@@ -17,13 +17,13 @@ def box(module_api):
 class Session:
     def __init__(self, box, language, name=None):
         self.box = box
-        self.fields = {"language": language, "session": name or language}
+        self.fields = {"language": language, "session": name or language, "timeout_seconds": 200}
 
     def __call__(self, code, **fields):
-        return self.box.execute(code=code, **self.fields, **fields)
+        return self.box.execute(code=code, **self.fields | fields)
 
     def prints(self, code, **fields):
-        return self.box.output(code=code, **self.fields, **fields)
+        return self.box.output(code=code, **self.fields | fields)
 
     def shows(self, code, **fields):
         result = self(code, **fields)
@@ -158,6 +158,18 @@ def test_python_takes_shell_escapes(python):
     assert python.value("%matplotlib inline\n(7\n% 4), '''\n!x'''") == "(3, '\\n!x')"
     assert python.prints("%%bash\necho $((1 + 1))") == "2\n"
     assert "%pip" in python.raises("%unheard_of")["message"]
+    assert python.value("%env OWN=a b\n%env OWN") == "'a b'"
+    assert python.value("%pwd") == "'/home/user'"
+
+
+def test_python_takes_cell_magics_and_a_margin(python):
+    result = python("\n%%bash\necho a; exit 3")
+    assert (result["stdout"], result["exit_code"]) == ("a\n", 3)
+    python.shows("%%writefile 'a note'\n!one\n")
+    python.shows("%%writefile -a 'a note'\n  two")
+    assert python.box.read("a note") == b"!one\n  two\n"
+    assert "%%bash" in python.raises("%%unheard_of\nnot Python")["message"]
+    assert python.value("\n# note\n    if True:\n        n = 2\n    n") == "2"
 
 
 def test_python_imports_what_was_installed_meanwhile(python):
@@ -217,6 +229,41 @@ def test_node_errors_leave_the_session_alive(node):
     assert node.raises("await Promise.reject('plain')")["message"] == "plain"
     assert "unheeded" in node("void Promise.reject(new Error('unheeded'))")["stderr"]
     assert node.value("typeof fail") == "'function'"
+
+
+def test_node_cells_may_take_the_names_of_globals(box):
+    node = Session(box, "node", "shadows")
+    assert node.value("const process = require('process'); process.argv.length") == "1"
+    assert node.value("import { Buffer } from 'buffer'; export { Buffer }; 2") == "2"
+    node.shows("import { setTimeout, setImmediate } from 'timers/promises'; class Promise {}")
+    assert node.value("const JSON = 1, Object = 1, String = 1; await setTimeout(1, 3)") == "3"
+    assert "old keyword" in node.raises("let JSON = 2")["message"]
+
+
+def test_node_waits_a_moment_for_callbacks(node):
+    assert node.prints("var far = setTimeout(() => console.log('far'), 6e5)") == ""
+    node.shows("clearTimeout(far)")
+
+    def attempt(_):
+        code = "require('fs').readFile('/dev/null', () => console.log('read'))"
+        assert node.prints(code) == "read\n"
+        assert node.prints("void setTimeout(() => console.log('soon'), 100)") == "soon\n"
+
+    with_growing_timeout(attempt)
+
+
+def test_node_stops_a_callback_that_spins_between_cells(box):
+    node = Session(box, "node", "spins")
+
+    def attempt(seconds):
+        node.shows("""const n = 5, fs = require('fs')
+process.once('SIGUSR2', () => { fs.writeFileSync('/tmp/spinning', ''); for (;;); }); 0""")
+        box.sh(f"kill -USR2 {node.value('process.pid')}")
+        box.sh("until rm /tmp/spinning; do sleep 0.05; done", timeout_seconds=200)
+        assert node("0", timeout_seconds=seconds)["outcome"] == "timeout"
+        assert node.value("n") == "5"
+
+    with_growing_timeout(attempt, first=0.125, last=2)
 
 
 def test_bash_keeps_its_state(bash):
@@ -336,7 +383,7 @@ def test_calls_on_one_session_queue(box):
 
 def test_a_client_that_leaves_interrupts_its_cell(box, python):
     code = "import time; kept = 3; print('in'); time.sleep(600)"
-    with box.stream(code=code, **python.fields, timeout_seconds=300) as events:
+    with box.stream(code=code, **python.fields) as events:
         assert next(events).name == "stdout"
     assert python.value("kept") == "3"
 
