@@ -11,6 +11,7 @@ compile: >-
 helpers: ["*.java", "*.jar"]
 run:
   - java
+  - -ea
   - -XX:+UseSerialGC
   - -XX:-UsePerfData
   - -XX:MaxRAMPercentage=75

@@ -134,10 +134,24 @@ void plan_environment(const struct runtime *runtime, struct plan *out)
     }
 }
 
+/* Space before the tag would be output, and so an error before `declare` or `namespace`. It moves
+ * behind the tag, where the lines keep their numbers. */
+static void hoist_php_tag(struct buffer *source)
+{
+    size_t space = strspn(buffer_text(source), " \t\n"), tag = strlen(PHP_TAG) - 1;
+    if (space == 0 || strncmp(buffer_text(source) + space, PHP_TAG, tag) != 0)
+        return;
+    memmove(source->data + tag, source->data, space);
+    memcpy(source->data, PHP_TAG, tag);
+}
+
 static int prepare_source(const struct runtime *runtime, struct slice code, struct buffer *out)
 {
     TRY(source_tidy(code, out));
-    if (!text_equal(runtime->dialect, "php") || !source_lacks_php_tag(buffer_slice(out)))
+    if (!text_equal(runtime->dialect, "php"))
+        return 0;
+    hoist_php_tag(out);
+    if (!source_lacks_php_tag(buffer_slice(out)))
         return 0;
 
     /* The tag shares the first line, so that errors keep their line numbers. */

@@ -142,6 +142,19 @@ def test_php_with_and_without_its_tag(api):
         assert box.output(code=code) == "4", code
     assert box.output(code="<b><?= 4 ?></b>") == "<b>4</b>"
     assert box.output(code="declare(strict_types=1); echo '<?php';") == "<?php"
+    assert box.output(code="\n  <?php\ndeclare(strict_types=1); echo __LINE__;") == "3"
+
+
+@pytest.mark.parametrize(
+    ("name", "code"),
+    [
+        ("php", "assert(1 > 2);"),
+        ("java", "class A { public static void main(String[] a) { assert 1 > 2; } }"),
+    ],
+)
+def test_a_false_assertion_fails(api, name, code):
+    result = api.run(name, code=code, **PATIENT)
+    assert not result["success"] and "AssertionError" in result["stderr"], result
 
 
 def test_node_programs_can_start_themselves_again(api):
