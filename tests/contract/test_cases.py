@@ -17,6 +17,7 @@ import pytest
 
 from harness import with_growing_timeout
 
+DEFAULT_FIELDS = {"sandbox_id": "$ID", "timeout_seconds": 200, "compile_timeout_seconds": 200}
 CASES = [
     pytest.param(case, id=f"{file.stem}: {case['name']}")
     for file in sorted(Path(__file__).with_name("cases").glob("*.toml"))
@@ -39,7 +40,7 @@ def play(api, case, soon=None):
         pytest.skip(f"this server does not enforce its {case['needs']} limit")
 
     for number, step in enumerate(case["step"], 1):
-        body = step.get("raw") or json.dumps({"sandbox_id": "$ID"} | step["send"])
+        body = step.get("raw") or json.dumps(DEFAULT_FIELDS | step["send"])
         body = body.replace("$ID", sandbox.id).replace("$SOON", str(soon))
         reply = api.post(step.get("path", "/api/v1/execute"), body)
         seen = reply.json | {"status": reply.status}

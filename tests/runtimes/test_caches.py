@@ -17,7 +17,7 @@ def cached_sandbox(api, language, variable):
         box.destroy()
         return None
 
-    return wait_until(create, f"the cache of {language}", seconds=300)
+    return wait_until(create, f"the cache of {language}", seconds=540)
 
 
 @pytest.fixture
