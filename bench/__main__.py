@@ -3,12 +3,15 @@ import gc
 import os
 import platform
 import re
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from . import cluster, latency, load
 from .measure import HEADING, Options
 
-LOCAL_ROWS = [
+Row = Callable[[Options], Iterator[object]]
+
+LOCAL_ROWS: list[Row] = [
     latency.cold,
     latency.warm,
     latency.pandas,

@@ -1,4 +1,4 @@
-"""The Kubernetes backend, on the test cluster, with the server outside it."""
+"""The Kubernetes backend, on the test cluster."""
 
 import base64
 import contextlib
@@ -7,6 +7,7 @@ import json
 import os
 import ssl
 import subprocess
+import sys
 import tempfile
 import uuid
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ from .server import Client, Json, serve
 
 CLUSTER = Path(__file__).resolve().parents[1] / "tests/cluster/cluster"
 NAMESPACE = "bench"
+ROUTES = {"api": "through the API server", "address": "by pod address"}
 PODS = f"/api/v1/namespaces/{NAMESPACE}/pods"
 
 
@@ -113,36 +115,51 @@ def create_run_destroy(client: Client) -> str:
     return output
 
 
-def kubernetes(options: Options) -> Iterator[Comparison]:
-    with own_cluster() as kubeconfig:
-        api = Kubernetes("localhost/sandbox:test")
-        with serve(
-            options.binary,
-            backend="kubernetes",
-            kubeconfig=kubeconfig,
-            namespace=NAMESPACE,
-            allow_unenforced_network=True,
-            runtimes={"bash": {"image": api.image}},
-            pool={"size": 1, "runtimes": ["bash"]},
-        ) as port:
-            client = Client(port)
-            ours, theirs = from_pool(
-                client,
-                lambda: create_run_destroy(client),
-                api.run_in_new_pod,
-                "hello\n",
-                options.rounds(15),
-            )
-            work = "Kubernetes: create, first result and destroy, warm pool"
-            yield Comparison(work, ours, "a pod for each request", theirs, at_most=0.03)
+def compare(options: Options, kubeconfig: str, dial: str) -> Iterator[Comparison]:
+    api = Kubernetes("localhost/sandbox:test")
+    with serve(
+        options.binary,
+        backend="kubernetes",
+        kubeconfig=kubeconfig,
+        namespace=NAMESPACE,
+        kubernetes={"dial": dial, "instance": dial},
+        allow_unenforced_network=True,
+        runtimes={"bash": {"image": api.image}},
+        pool={"size": 1, "runtimes": ["bash"]},
+    ) as port:
+        client = Client(port)
+        ours, theirs = from_pool(
+            client,
+            lambda: create_run_destroy(client),
+            api.run_in_new_pod,
+            "hello\n",
+            options.rounds(15),
+        )
+        work = f"Kubernetes, {ROUTES[dial]}: create, first result and destroy, warm pool"
+        yield Comparison(work, ours, "a pod for each request", theirs, at_most=0.03)
 
-            sandbox, pod = client.create("bash"), api.start_pod(["sleep", "600"])
-            client.await_pool(1)
-            ours, theirs = interleave(
-                lambda: client.execute(sandbox, argv=["true"]),
-                lambda: api.exec_true(pod),
-                "",
-                options.rounds(100),
-            )
-            work = "Kubernetes: `true` in an existing sandbox"
-            yield Comparison(work, ours, "a new exec WebSocket", theirs, at_most=0.06)
+        sandbox, pod = client.create("bash"), api.start_pod(["sleep", "600"])
+        client.await_pool(1)
+        ours, theirs = interleave(
+            lambda: client.execute(sandbox, argv=["true"]),
+            lambda: api.exec_true(pod),
+            "",
+            options.rounds(100),
+        )
+        work = f"Kubernetes, {ROUTES[dial]}: `true` in an existing sandbox"
+        yield Comparison(work, ours, "a new exec WebSocket", theirs, at_most=0.06)
+
+
+def kubernetes(options: Options) -> Iterator[str]:
+    """Measures inside the cluster's network namespace: only there do pod addresses lead to pods,
+    and no relay stands before the API server."""
+    inside = f"from {__name__} import measure_inside; measure_inside()"
+    with own_cluster() as kubeconfig:
+        arguments = [str(options.binary), str(options.scale), kubeconfig]
+        yield cluster("exec", sys.executable, "-c", inside, *arguments)
+
+
+def measure_inside() -> None:
+    binary, scale, kubeconfig = sys.argv[1:]
+    for dial in ROUTES:
+        print(*compare(Options(Path(binary), None, float(scale)), kubeconfig, dial), sep="\n")
