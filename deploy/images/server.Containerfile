@@ -7,7 +7,9 @@ WORKDIR /src
 COPY scripts/setup scripts/
 RUN scripts/setup build cross
 COPY . .
-RUN cmake -S . -B /build -G Ninja -DSANDBOXED_LOCAL=OFF && cmake --build /build --target sandboxed
+# Guests that are in ./guests are taken as they are, and the others compiled.
+RUN cmake -S . -B /build -G Ninja -DSANDBOXED_LOCAL=OFF -DSANDBOXED_GUEST_DIR=/src/guests \
+    && cmake --build /build --target sandboxed
 
 FROM debian:bookworm-slim
 RUN apt-get update \

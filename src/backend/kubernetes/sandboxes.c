@@ -7,6 +7,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#define REFILL_DELAY_MS 100
 #define EXPLAIN_TIMEOUT_MS 20000
 #define EXPLAIN_STEP_MS 1000
 
@@ -55,11 +56,14 @@ int sandboxes_create(struct backend *backend, struct record *record, struct erro
     struct cluster *cluster = CLUSTER_OF(backend);
     TRY(admit(cluster, &record->shape, err));
 
-    char token[11];
-    if (*record->id)
+    if (*record->id) {
         text_copy(record->handle, sizeof record->handle, record->id);
-    else
+    } else {
+        /* The request that has just emptied this place gets the cluster to itself for a moment. */
+        client_pause(cluster->client, REFILL_DELAY_MS);
+        char token[11];
         snprintf(record->handle, sizeof record->handle, "warm-%s", random_token(token, 10));
+    }
     TRY(launch_pod(cluster, record, *record->id ? STAGE_CLAIMED : STAGE_WARMING, "sandbox", err));
     fill_in(cluster, record);
     record->status = SANDBOX_STARTING;
