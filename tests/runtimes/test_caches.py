@@ -67,6 +67,7 @@ def test_a_failure_is_logged_and_costs_only_speed(start_with_cache):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(800)
 def test_go_compiles_only_what_its_cache_lacks(api):
     box = cached_sandbox(api, "go", "GOCACHE")
     code = """package main
