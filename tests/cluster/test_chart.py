@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from cluster.kube import Namespace, kubectl
-from harness import ROOT, Api
+from cluster.kube import Namespace, kubectl, needs_own_cluster
+from harness import ROOT, Api, Sandbox
 
 CHART = ROOT / "deploy/helm/sandboxed"
 
@@ -35,6 +35,15 @@ def test_two_replicas_serve_the_first_example(api, release, sandboxes):
         "cat /proc/[0-9]*/cmdline | tr -d '\\0' | grep -o 'guest[a-z]*'"
     )
     sandbox.destroy()
+
+
+@needs_own_cluster
+def test_each_replica_serves_a_sandbox_by_its_address(api, release):
+    sandbox = api.create("bash")
+    for pod in release.pods("sandboxed/role=server"):
+        replica = Api(f"http://{pod['status']['podIP']}:8080", api.key)
+        seen = Sandbox(replica, sandbox.id, sandbox.created).sh("echo -n x >> marks; cat marks")
+    assert seen == "xx"
 
 
 def test_the_server_may_do_no_more_than_it_needs(release, sandboxes):
