@@ -18,6 +18,7 @@ struct egress_settings {
     struct strings no_proxy;      /* Host patterns that are dialled directly all the same. */
     int64_t max_connections;
     int64_t max_connections_per_sandbox;
+    int64_t max_silence_seconds;
 };
 
 extern const struct setting egress_settings_table[]; /* Keys "network.…". */

@@ -19,6 +19,7 @@ const struct setting egress_settings_table[] = {
     { "network.max_connections", SETTING_INTEGER, AT(max_connections), "1024", 1, 1000000 },
     { "network.max_connections_per_sandbox", SETTING_INTEGER, AT(max_connections_per_sandbox),
       "128", 1, 1024 },
+    { "network.max_silence_seconds", SETTING_INTEGER, AT(max_silence_seconds), "1800", 1, 86400 },
     { 0 },
 };
 

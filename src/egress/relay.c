@@ -6,7 +6,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#define SILENCE_MS ((int64_t)30 * 60 * 1000)
 #define LINGER_MS 30000
 
 static void tell_program(struct flow *flow, struct slice bytes)
@@ -14,6 +13,11 @@ static void tell_program(struct flow *flow, struct slice bytes)
     for (; bytes.size > 0; bytes = slice_after(bytes, WIRE_MAX_DATA))
         link_queue(flow->link,
                    MESSAGE(DATA, .data = { bytes.data, MIN(bytes.size, WIRE_MAX_DATA) }), NULL);
+}
+
+static void restart_silence(struct flow *flow)
+{
+    flow->until = deadline_in_ms(flow->exchange->policy.settings->max_silence_seconds * 1000);
 }
 
 static void end_host(struct flow *flow)
@@ -76,7 +80,7 @@ void relay_begin(struct flow *flow)
     flow->allowance = request->is_tunnel ? -1 : request->body_size;
     flow->awaits_response = flow->route.is_chained || !request->is_tunnel;
     flow->stage = FLOW_RELAYING;
-    flow->until = deadline_in_ms(SILENCE_MS);
+    restart_silence(flow);
     if (!request->is_tunnel)
         take_early_bytes(flow);
     else if (!flow->route.is_chained)
@@ -215,7 +219,7 @@ void relay_advance(struct flow *flow)
 
     flow->is_runnable = has_moved;
     if (has_moved && flow->host_fd >= 0)
-        flow->until = deadline_in_ms(SILENCE_MS);
+        restart_silence(flow);
     bool host_has_gone = flow->host_is_deaf && flow->host_has_ended && link_queued(flow->link) == 0;
     if ((result < 0 && result != -ETIMEDOUT) || host_has_gone || deadline_passed(flow->until))
         flow->stage = FLOW_OVER;

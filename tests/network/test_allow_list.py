@@ -240,6 +240,29 @@ def test_connections_are_bounded(start_server, echo, limit, then, want):
     assert box.output(code=HOLD, env={"PORT": str(echo), "THEN": then}).split() == want
 
 
+FALL_SILENT = """
+import os, socket, time
+port = int(os.environ["http_proxy"].rpartition(":")[2])
+proxy = socket.create_connection(("127.0.0.1", port))
+proxy.sendall(b"CONNECT a.test:%s HTTP/1.1\\r\\n\\r\\n" % os.environb[b"PORT"])
+proxy.recv(99)
+for _ in range(25):
+    time.sleep(0.1)
+    last_word = time.monotonic()
+    proxy.sendall(b".")
+try:
+    proxy.recv(1)
+except ConnectionResetError:
+    print(time.monotonic() - last_word)
+"""
+
+
+def test_a_connection_is_reset_only_after_its_silence(start_server, echo):
+    api = start_server(config={"network": NETWORK | {"max_silence_seconds": 2}}).api
+    box = api.create(network={"allow": ["a.test"]})
+    assert float(box.output(code=FALL_SILENT, env={"PORT": str(echo)})) >= 2
+
+
 TAKE_ALL = """
 import os, socket, time
 port = int(os.environ["http_proxy"].rpartition(":")[2])
