@@ -24,7 +24,7 @@ from pathlib import Path
 
 import harness.server
 from harness import ROOT, Api, Server, wait_until
-from soak.work import WEIGHTS
+from soak.work import WEIGHTS, WrongResultError
 
 STREAMS_PER_SANDBOX = 100
 MEMORY_SLACK_MIB = 24  # What malloc keeps for its arenas, and the reasons for recent endings.
@@ -110,12 +110,11 @@ class Soak:
         try:
             work(api, token)
             self.tally[work.__name__] += 1
+        except WrongResultError as e:
+            self.wrong.append(f"{work.__name__}: {e!r:.600}")
         except (AssertionError, OSError, ValueError, StopIteration, http.client.HTTPException) as e:
-            # A fault may cut a call short. It may never give it a wrong result, or another's.
-            story = f"{work.__name__}: {e!r:.600}"
-            answered = "'success': True" in story and "'outcome'" in story
-            if (faults == self.faults and faults % 2 == 0) or answered:
-                self.wrong.append(story)
+            if faults == self.faults and faults % 2 == 0:
+                self.wrong.append(f"{work.__name__}, with no fault under way: {e!r:.600}")
             self.tally["cut by a fault"] += 1
         while api.made:
             self.calm.wait()

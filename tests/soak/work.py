@@ -3,7 +3,18 @@
 import secrets
 
 
+class WrongResultError(Exception):
+    """A fault may cut a call short. It may never give it a wrong result, or another's."""
+
+
+def expect_equal(got, want):
+    if got != want:
+        raise WrongResultError(got, want)
+
+
 def expect_output(result, token):
+    got = result["stdout"]
+    expect_equal(got, token if result["success"] else token[: len(got)])
     assert (result["outcome"], result["stdout"]) == ("exited", token), result
 
 
@@ -21,7 +32,7 @@ def files_and_environment(api, token):
     expect_output(
         box.execute(command='ls -A /tmp | grep token; ls; echo "$TOKEN" >/tmp/token'), "in\n"
     )
-    assert box.read("/tmp/token") == box.read("in") + b"\n" == f"{token}\n".encode()
+    expect_equal((box.read("in"), box.read("/tmp/token")), (token.encode(), f"{token}\n".encode()))
 
 
 def streamed(api, token):
@@ -34,7 +45,9 @@ def streamed(api, token):
 def disconnect(api, token):
     box = api.create("bash")
     with box.stream(command=f"printf {token}; exec sleep 600") as events:
-        assert next(events).data == {"text": token}
+        first = next(events)
+        assert first.name == "stdout", first
+        expect_equal(first.data["text"], token)
     expect_output(box.execute(argv=["printf", token]), token)
 
 
@@ -46,6 +59,7 @@ def session(api, token):
 
 def timeout(api, _token):
     result = api.run("bash", argv=["sleep", "600"], timeout_seconds=0.05)
+    expect_equal(result["success"], False)
     assert result["outcome"] == "timeout", result
 
 
