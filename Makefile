@@ -56,11 +56,11 @@ test: build-tests
 
 test-sanitizers: build-asan
 	@scripts/setup run toolchains clients browser
-	scripts/run-tests --build build/asan -m 'not slow'
+	scripts/run-tests --build=build/asan -m 'not slow'
 
 test-races: build-tsan
 	@scripts/setup run toolchains clients
-	scripts/run-tests --build build/tsan -m race
+	scripts/run-tests --build=build/tsan -m race
 
 test-fuzz: build-asan
 	scripts/fuzz --replay

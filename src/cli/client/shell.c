@@ -126,7 +126,7 @@ static int shell(const struct arguments *arguments, struct error *err)
     TRY(remote_open(&remote, arguments, err));
     TRY(remote_attach(&remote, arguments->operands.items[0], err));
     TRY(remote_defer_interrupts(NULL, err));
-    json_int_t pid;
+    json_int_t pid = 0;
     TRY(start_process(&remote, request, &pid, err));
 
     int result = converse(&remote, pid, err);

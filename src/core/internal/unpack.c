@@ -125,8 +125,12 @@ static int refuse_entry(struct unpacker *unpacker, const char *name, const char 
 static int describe(struct unpacker *unpacker, struct archive_entry *entry, struct message *out)
 {
     const char *name = archive_entry_pathname(entry), *original = archive_entry_hardlink(entry);
-    if (!name || !*name || strlen(name) > MAX_PATH_SIZE)
-        return refuse_entry(unpacker, slice_of(name).data, "has a name that cannot be used");
+    if (!name)
+        return error_fail(&unpacker->err, ERROR_INVALID_REQUEST,
+                          "an entry's name is not the UTF-8 that the zip says it is, or the server "
+                          "has no C.UTF-8 locale: send a tar, whose names are only bytes");
+    if (!*name || strlen(name) > MAX_PATH_SIZE)
+        return refuse_entry(unpacker, name, "has a name that cannot be used");
     if (!path_stays_beneath(name) || (original && !path_stays_beneath(original)))
         return refuse_entry(unpacker, name, "points outside the target");
 
