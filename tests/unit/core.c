@@ -3,6 +3,7 @@
 
 #include "core/execution.h"
 #include "core/internal/capture.h"
+#include "core/internal/start.h"
 #include "core/scripted_guest.h"
 #include "core/token.h"
 #include "support/log.h"
@@ -375,6 +376,47 @@ TEST(images_and_root_need_the_operators_leave)
     assert_int_equal(refusal_of(caller, (struct create_request){ .root = true }), ERROR_FORBIDDEN);
 }
 
+static void set_guests_id(struct stand_in *stand_in, const char *id)
+{
+    LOCK_SCOPE(&stand_in->lock);
+    text_copy(stand_in->slots[0].claimed_as, SANDBOX_ID_SIZE, id);
+}
+
+/* As when several requests wait for one start: the guest is greeted by one while it is blank, and
+ * claimed by another before the first has read the answer. */
+TEST(a_greeting_from_before_the_claim_is_no_sign_of_a_restart)
+{
+    scoped_world struct world world = world_open(2, "{}");
+    struct record blank = { .shape = { "bash", "default" },
+                            .id = "blank-0123456789",
+                            .tenant = DEFAULT_TENANT,
+                            .expires_at_ms = INT64_MAX };
+    scoped_box struct sandbox *box = NULL;
+    stand_in_create(&world.stand_in->backend, &blank, NULL);
+    assert_int_equal(sandbox_find(world.one, blank.id, NULL, &box, NULL), 0);
+
+    scoped_call struct call early = { 0 };
+    assert_int_equal(call_open_errand(&early, box->instance, NULL), 0);
+    assert_int_equal(call_flush(&early, NULL), 0);
+    assert_int_equal(io_wait(link_fd(early.link), POLLIN, DEADLINE_NEVER), 1);
+    set_guests_id(world.stand_in, blank.id);
+    assert_int_equal(outcome_in(box), OUTCOME_EXITED);
+
+    assert_int_equal(call_ask(&early, MESSAGE(HELLO), MESSAGE_STATE, NULL, NULL), 0);
+    assert_int_equal(outcome_in(box), OUTCOME_EXITED);
+}
+
+TEST(a_guest_that_has_forgotten_its_claim_ends_the_sandbox)
+{
+    scoped_world struct world world = world_open(1, "{}");
+    scoped_box struct sandbox *box = create(world.one, (struct create_request){ 0 });
+    struct result result = { 0 };
+    set_guests_id(world.stand_in, "");
+    instance_close_links(box->instance, 0, INT64_MAX);
+    assert_int_equal(sandbox_execute(box, &command, &result, NULL), -ENOENT);
+    assert_ended(world.one, box, "restarted and lost its state");
+}
+
 int main(void)
 {
     signal(SIGPIPE, SIG_IGN);
@@ -395,6 +437,8 @@ int main(void)
         cmocka_unit_test(a_warm_sandbox_that_died_costs_the_caller_nothing),
         cmocka_unit_test(a_private_server_renews_its_leases),
         cmocka_unit_test(images_and_root_need_the_operators_leave),
+        cmocka_unit_test(a_greeting_from_before_the_claim_is_no_sign_of_a_restart),
+        cmocka_unit_test(a_guest_that_has_forgotten_its_claim_ends_the_sandbox),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -108,6 +108,7 @@ static int dial(struct call *call, struct error *err)
     }
     call->link = link_open(stream);
     call->states_owed = 1;
+    call->expects_id = instance->is_claimed;
     return link_queue(call->link, MESSAGE(HELLO, .version = WIRE_VERSION), err);
 }
 
@@ -256,7 +257,7 @@ static int take_state(struct call *call, const struct message *state, struct err
     struct instance *instance = call->instance;
     if (state->type != MESSAGE_STATE)
         return call_fail_as_breach(call, err);
-    if (--call->states_owed > 0 || !(instance->is_claimed || call->owes_claim))
+    if (--call->states_owed > 0 || !call->expects_id)
         return 0;
 
     if (!text_equal(state->id, instance->record.id)) {

@@ -15,6 +15,7 @@ struct call {
     struct link *link;
     int states_owed; /* Answers to a HELLO or a CLAIM that was sent ahead. */
     bool owes_claim;
+    bool expects_id; /* The last of them was asked for after the claim, and so must show it. */
     bool is_settled; /* The operation's last message has come, so the link can be used again. */
     bool is_deaf;    /* It no longer heeds the party's cancel. */
     struct deadline next_check;

@@ -276,7 +276,7 @@ static int connect_call(struct attempt *attempt)
         return await_claim(instance, &call->party, DEADLINE_NEVER, err);
     TRY(send_claim(call, claim, err));
     call->states_owed++;
-    call->owes_claim = true;
+    call->owes_claim = call->expects_id = true;
     return 0;
 }
 
