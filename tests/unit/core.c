@@ -3,6 +3,7 @@
 
 #include "core/execution.h"
 #include "core/internal/capture.h"
+#include "core/internal/pool.h"
 #include "core/internal/start.h"
 #include "core/scripted_guest.h"
 #include "core/token.h"
@@ -417,6 +418,22 @@ TEST(a_guest_that_has_forgotten_its_claim_ends_the_sandbox)
     assert_ended(world.one, box, "restarted and lost its state");
 }
 
+/* Its age decides whether it is tried before a request is trusted to it. */
+TEST(a_warm_sandboxs_connection_ages_while_it_waits)
+{
+    scoped_world struct world world = world_open(1, "pool: {size: 1, runtimes: [bash]}");
+    AWAIT(count_of(world.stand_in, OFFERED) == 1);
+    int64_t offered_us = clock_monotonic_us();
+    AWAIT(clock_monotonic_us() > offered_us);
+
+    struct core *core = world.one->core;
+    scoped(instance_unref) struct instance *instance = instance_new(core, &(struct record){ 0 });
+    instance_keep_link(instance, pool_take_link(core->pool, "0"));
+    struct spare_link spare = instance_take_link(instance);
+    assert_in_range(spare.since_us, 1, offered_us);
+    link_close(spare.link);
+}
+
 int main(void)
 {
     signal(SIGPIPE, SIG_IGN);
@@ -439,6 +456,7 @@ int main(void)
         cmocka_unit_test(images_and_root_need_the_operators_leave),
         cmocka_unit_test(a_greeting_from_before_the_claim_is_no_sign_of_a_restart),
         cmocka_unit_test(a_guest_that_has_forgotten_its_claim_ends_the_sandbox),
+        cmocka_unit_test(a_warm_sandboxs_connection_ages_while_it_waits),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

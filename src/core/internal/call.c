@@ -157,7 +157,7 @@ void call_disconnect(struct call *call)
     if (!instance)
         return;
     if (call->is_settled && call->states_owed == 0)
-        instance_keep_link(instance, MOVE(call->link));
+        instance_keep_link(instance, (struct spare_link){ MOVE(call->link), clock_monotonic_us() });
     link_close(MOVE(call->link));
     if (call->kind != CALL_ERRAND) {
         instance->last_used_us = clock_monotonic_us();

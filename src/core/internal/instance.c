@@ -74,14 +74,14 @@ struct spare_link instance_take_link(struct instance *instance)
                                      : (struct spare_link){ 0 };
 }
 
-void instance_keep_link(struct instance *instance, struct link *link)
+void instance_keep_link(struct instance *instance, struct spare_link spare)
 {
-    scoped(link_close) struct link *surplus = link;
-    link_rest(link);
+    scoped(link_close) struct link *surplus = spare.link;
+    link_rest(spare.link);
     LOCK_SCOPE(&instance->lock);
     if (instance->spare_count < MAX_SPARE_LINKS && instance->epitaph.fate == FATE_ALIVE)
         instance->spares[instance->spare_count++] =
-            (struct spare_link){ MOVE(surplus), clock_monotonic_us() };
+            (struct spare_link){ MOVE(surplus), spare.since_us };
 }
 
 static struct link *take_oldest_link(struct instance *instance, size_t keep, int64_t before_us)

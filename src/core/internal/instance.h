@@ -28,7 +28,7 @@ struct epitaph {
 
 struct spare_link {
     struct link *link;
-    int64_t since_us;
+    int64_t since_us; /* When the guest was last heard on it. */
 };
 
 struct instance {
@@ -67,7 +67,7 @@ DEFINE_SCOPED(struct instance *, instance_unref)
 
 /* The link is NULL where none is spare. */
 struct spare_link instance_take_link(struct instance *instance);
-void instance_keep_link(struct instance *instance, struct link *link);
+void instance_keep_link(struct instance *instance, struct spare_link spare);
 
 /* Closes links that have been spare since before that time, but for the `keep` newest. */
 void instance_close_links(struct instance *instance, size_t keep, int64_t before_us);

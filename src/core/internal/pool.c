@@ -43,7 +43,7 @@ struct item {
     struct pool *pool;
     struct shelf *shelf;
     struct record record; /* Its maker's alone, until `is_ready`. */
-    struct link *link;
+    struct spare_link spare;
     char handle[SANDBOX_ID_SIZE];
     bool is_ready;
     int64_t ready_us;
@@ -129,7 +129,7 @@ static void unshelve(struct item *item)
 
 static void item_free(struct item *item)
 {
-    link_close(item->link);
+    link_close(item->spare.link);
     record_clear(&item->record);
     free(item);
 }
@@ -150,7 +150,7 @@ static int make(struct item *item, struct error *err)
     int result = warm_up(core, &item->record, &item->is_unwanted, &link, err);
     if (result == 0) {
         pthread_mutex_lock(&item->pool->lock);
-        item->link = link;
+        item->spare = (struct spare_link){ link, clock_monotonic_us() };
         pthread_mutex_unlock(&item->pool->lock);
         result = backend->ops->offer(backend, &item->record, err);
     }
@@ -180,7 +180,7 @@ static void make_job(void *argument)
     }
 
     /* A request may have claimed it the moment it was offered, and taken the link. */
-    if (result == 0 && item->link) {
+    if (result == 0 && item->spare.link) {
         item->is_ready = true;
         item->ready_us = shelf->last_refill_us;
         publish_level(pool, shelf->shape.language);
@@ -385,22 +385,22 @@ void pool_note_demand(struct pool *pool, const struct shape *shape, bool was_hit
         bell_ring(&pool->wake);
 }
 
-struct link *pool_take_link(struct pool *pool, const char *handle)
+struct spare_link pool_take_link(struct pool *pool, const char *handle)
 {
     LOCK_SCOPE(&pool->lock);
     for (struct shelf *shelf = pool->shelves; shelf; shelf = shelf->next) {
         for (struct item *item = shelf->items; item; item = item->next) {
             if (!text_equal(item->handle, handle))
                 continue;
-            struct link *link = MOVE(item->link);
+            struct spare_link spare = EXCHANGE(item->spare, (struct spare_link){ 0 });
             if (item->is_ready) {
                 unshelve(item);
                 item_free(item);
             }
-            return link;
+            return spare;
         }
     }
-    return NULL;
+    return (struct spare_link){ 0 };
 }
 
 static int add_configured_shelves(struct pool *pool, struct error *err)

@@ -4,8 +4,7 @@
  * shelf for each shape that is configured or was used lately, refilled on threads of its own. */
 #pragma once
 
-#include "core/internal/state.h"
-#include "wire/link.h"
+#include "core/internal/instance.h"
 
 int pool_open(struct core *core, struct pool **out, struct error *err);
 
@@ -15,5 +14,5 @@ void pool_close(struct pool *pool);
 /* A sandbox of this shape has just been made, from the pool or not. */
 void pool_note_demand(struct pool *pool, const struct shape *shape, bool was_hit);
 
-/* The connection on which this server prepared a sandbox that it has now claimed, or NULL. */
-struct link *pool_take_link(struct pool *pool, const char *handle);
+/* The connection on which this server prepared a sandbox that it has now claimed, if any. */
+struct spare_link pool_take_link(struct pool *pool, const char *handle);

@@ -247,9 +247,11 @@ static int bring_about(struct attempt *attempt)
         registry_withdraw(instance);
         return result;
     }
-    struct link *link = attempt->is_warm ? pool_take_link(core->pool, record.handle) : NULL;
-    if (link)
-        instance_keep_link(instance, link);
+    struct spare_link spare = { 0 };
+    if (attempt->is_warm)
+        spare = pool_take_link(core->pool, record.handle);
+    if (spare.link)
+        instance_keep_link(instance, spare);
     instance->claim = claim_new(spec);
     registry_commit(instance, &record);
     audit(&record, attempt->is_warm);
