@@ -10,6 +10,7 @@ struct tunnel {
     struct slice unread;
     bool has_ended;
     size_t unsent; /* Queued by a write that then had to wait. */
+    bool is_end_queued;
 };
 
 static ssize_t tunnel_read(struct stream *stream, void *bytes, size_t size)
@@ -34,6 +35,12 @@ static ssize_t tunnel_read(struct stream *stream, void *bytes, size_t size)
     return (ssize_t)size;
 }
 
+static int flush(struct link *link)
+{
+    int result = link_flush(link, DEADLINE_NOW, NULL);
+    return result == -ETIMEDOUT ? -EAGAIN : result;
+}
+
 static ssize_t tunnel_write(struct stream *stream, const void *bytes, size_t size)
 {
     struct tunnel *tunnel = CONTAINER_OF(stream, struct tunnel, stream);
@@ -42,9 +49,7 @@ static ssize_t tunnel_write(struct stream *stream, const void *bytes, size_t siz
         tunnel->unsent = MIN(size, WIRE_MAX_DATA);
         TRY(link_queue(link, MESSAGE(DATA, .data = { bytes, tunnel->unsent }), NULL));
     }
-    int result = link_flush(link, DEADLINE_NOW, NULL);
-    if (result < 0)
-        return result == -ETIMEDOUT ? -EAGAIN : result;
+    TRY(flush(link));
     return (ssize_t)EXCHANGE(tunnel->unsent, 0);
 }
 
@@ -73,7 +78,8 @@ int tunnel_open(struct sandbox *box, int64_t port, struct stream **out, struct e
 
 int tunnel_end_input(struct stream *stream)
 {
-    struct call *call = &CONTAINER_OF(stream, struct tunnel, stream)->call;
-    TRY(call_send(call, MESSAGE(END), NULL));
-    return call_flush(call, NULL);
+    struct tunnel *tunnel = CONTAINER_OF(stream, struct tunnel, stream);
+    if (!EXCHANGE(tunnel->is_end_queued, true))
+        TRY(link_queue(tunnel->call.link, MESSAGE(END), NULL));
+    return flush(tunnel->call.link);
 }

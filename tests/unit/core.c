@@ -7,6 +7,7 @@
 #include "core/internal/start.h"
 #include "core/scripted_guest.h"
 #include "core/token.h"
+#include "core/tunnel.h"
 #include "support/log.h"
 
 #include <signal.h>
@@ -434,6 +435,40 @@ TEST(a_warm_sandboxs_connection_ages_while_it_waits)
     link_close(spare.link);
 }
 
+static atomic_bool may_read;
+static atomic_int ends_read;
+
+static bool connects_and_reads_late(struct link *link, const struct message *request)
+{
+    say(link, MESSAGE(OK));
+    while (!may_read)
+        poll(NULL, 0, 1);
+    while (link_receive(link, DEADLINE_NEVER, &request, NULL) == 0)
+        ends_read += request->type == MESSAGE_END;
+    return false;
+}
+
+/* The program may be waiting for its output to be read before it reads any more. */
+TEST(ending_a_full_tunnels_input_does_not_block)
+{
+    static const char empty_frame[] = { 0, 0, 0, 1, MESSAGE_DATA };
+    scoped_world struct world world = world_open(1, "{}");
+    scoped_box struct sandbox *box = create(world.one, (struct create_request){ 0 });
+    struct stream *tunnel = NULL;
+    guest_script = connects_and_reads_late;
+    assert_int_equal(tunnel_open(box, 80, &tunnel, NULL), 0);
+    while (send(tunnel->fd, empty_frame, sizeof empty_frame, 0) > 0)
+        continue;
+
+    int while_full = tunnel_end_input(tunnel);
+    may_read = true;
+    assert_int_equal(while_full, -EAGAIN);
+    AWAIT(tunnel_end_input(tunnel) == 0);
+    stream_close(tunnel);
+    AWAIT(guest_threads == 0);
+    assert_int_equal(ends_read, 1);
+}
+
 int main(void)
 {
     signal(SIGPIPE, SIG_IGN);
@@ -457,6 +492,7 @@ int main(void)
         cmocka_unit_test(a_greeting_from_before_the_claim_is_no_sign_of_a_restart),
         cmocka_unit_test(a_guest_that_has_forgotten_its_claim_ends_the_sandbox),
         cmocka_unit_test(a_warm_sandboxs_connection_ages_while_it_waits),
+        cmocka_unit_test(ending_a_full_tunnels_input_does_not_block),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
