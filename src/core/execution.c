@@ -301,7 +301,7 @@ static void begin(struct execution *execution, struct transcript transcript)
     execution->began_us = clock_monotonic_us();
     execution->circumstances.limits = execution->call.instance->record.shape.limits;
     execution->transcript = transcript;
-    execution->transcript.party = &execution->call.party;
+    execution->transcript.loan.party = execution->call.party;
     execution->transcript.has_offsets = execution->is_background;
     transcript_begin(&execution->transcript);
 }

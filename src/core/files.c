@@ -57,6 +57,9 @@ void entry_list_clear(struct entry_list *list)
     for (size_t i = 0; i < list->count; i++)
         entry_clear(&list->items[i]);
     free(list->items);
+    if (list->loan)
+        loan_repay(list->loan);
+    free(list->loan);
     *list = (struct entry_list){ 0 };
 }
 
@@ -120,6 +123,7 @@ static int add_below_root(const struct message *message, void *context, struct e
         return error_fail(err, ERROR_TOO_LARGE,
                           "the paths are over %zu MiB: ask for less at a time",
                           MAX_GATHERED_SIZE >> 20);
+    TRY(call_pay_for_text(&listing->call, strlen(root), err));
     const char *slash = text_ends_with(root, "/") ? "" : "/";
     add_entry(listing, entry_of(message, xformat("%s%s%s", root, slash, message->path)));
     return 0;
@@ -150,6 +154,8 @@ int files_list(struct sandbox *box, const char *path, struct amount depth, struc
         add_entry(&listing, EXCHANGE(listing.root, (struct entry){ 0 }));
     if (listing.entries.count > 1)
         qsort(listing.entries.items, listing.entries.count, sizeof(struct entry), by_path);
+    listing.entries.loan = NEW(struct loan);
+    *listing.entries.loan = EXCHANGE(listing.call.loan, (struct loan){ 0 });
     *out = EXCHANGE(listing.entries, (struct entry_list){ 0 });
     return 0;
 }

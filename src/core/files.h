@@ -23,6 +23,7 @@ struct entry {
 struct entry_list {
     struct entry *items; /* Sorted by path. */
     size_t count;
+    struct loan *loan; /* Counts it against the tenant's memory until it is cleared. */
 };
 
 const char *entry_type_name(enum entry_type type); /* "file", "directory", "symlink", "other" */

@@ -181,7 +181,7 @@ def test_a_full_server_refuses_and_recovers(start_server):
     wait_until(lambda: box.try_execute(command="true").status == 200, "room for a call")
 
 
-def test_output_and_zips_are_held_within_max_buffered_mb(start_server):
+def test_output_zips_and_listings_are_held_within_max_buffered_mb(start_server):
     box = start_server(config={"max_buffered_mb": 4}).api.create("bash")
 
     def written(size):
@@ -191,6 +191,12 @@ def test_output_and_zips_are_held_within_max_buffered_mb(start_server):
     def unzip(size):
         return box.api.put(f"{box.route}/archive", zip_of([size], zipfile.ZIP_STORED)).status
 
+    def listing(path):
+        return box.api.get(f"{box.route}/entries", path=path).status
+
+    name = "n" * 200
+    box.sh(f"mkdir a b; touch a/{name}{{1..2000}} b/{name}{{1..3000}}")
+
     # One tenant gets half of it, and output is held twice.
     for _ in range(2):
         assert not written(1_000_000)["truncated"]
@@ -198,3 +204,4 @@ def test_output_and_zips_are_held_within_max_buffered_mb(start_server):
         assert cut["truncated"] and cut["stdout"].endswith("x\nend\n")
         assert cut["stdout_bytes"] == 1_200_004
         assert [unzip(2_000_000), unzip(2_400_000)] == [200, 413]
+        assert [listing("a"), listing("b")] == [200, 413]

@@ -469,6 +469,27 @@ TEST(ending_a_full_tunnels_input_does_not_block)
     assert_int_equal(ends_read, 1);
 }
 
+TEST(files_that_wait_for_a_start_are_held_within_max_buffered_mb)
+{
+    static char contents[400 << 10];
+    scoped_world struct world world = world_open(1, "max_buffered_mb: 1");
+    struct create_request request = {
+        .wait_seconds = GIVEN(0),
+        .files = { &(struct pair){ "f", { contents, sizeof contents } }, 1 },
+    };
+    SET(world.stand_in, holds_starts, true);
+    struct sandbox *first = create(world.one, request);
+    sandbox_release(create(world.one, request));
+    assert_int_equal(refusal_of(world.one, request), ERROR_BACKEND_UNAVAILABLE);
+    sandbox_release(create(world.one, (struct create_request){ .wait_seconds = GIVEN(0) }));
+    AWAIT(count_of(world.stand_in, LIVE) == 3);
+
+    assert_int_equal(sandbox_destroy(first, true, NULL), 0);
+    AWAIT(first->instance->references == 1);
+    sandbox_release(first);
+    sandbox_release(create(world.one, request));
+}
+
 int main(void)
 {
     signal(SIGPIPE, SIG_IGN);
@@ -493,6 +514,7 @@ int main(void)
         cmocka_unit_test(a_guest_that_has_forgotten_its_claim_ends_the_sandbox),
         cmocka_unit_test(a_warm_sandboxs_connection_ages_while_it_waits),
         cmocka_unit_test(ending_a_full_tunnels_input_does_not_block),
+        cmocka_unit_test(files_that_wait_for_a_start_are_held_within_max_buffered_mb),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

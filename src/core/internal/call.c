@@ -15,6 +15,10 @@
 #define TRUSTED_REST_US 20000000 /* A link that has rested longer may have died without a sign. */
 #define PING_MS 2000
 
+/* An item of a list is held here, and then again in a front's reply. */
+#define ITEM_TEXT_SIZE 80
+#define TEXT_COST 3
+
 static struct metric guest_faults = { METRIC_COUNTER,
                                       "sandboxed_guest_faults_total",
                                       "Connections given up because a guest broke the protocol.",
@@ -134,7 +138,7 @@ int call_connect(struct call *call, struct instance *instance, struct error *err
 int call_admit(struct call *call, const struct party *party, enum call_kind kind, struct error *err)
 {
     TRY(ledger_begin_call(party, kind, err));
-    *call = (struct call){ .party = *party, .kind = kind };
+    *call = (struct call){ .party = *party, .kind = kind, .loan.party = *party };
     return 0;
 }
 
@@ -159,11 +163,12 @@ void call_disconnect(struct call *call)
     if (call->is_settled && call->states_owed == 0)
         instance_keep_link(instance, (struct spare_link){ MOVE(call->link), clock_monotonic_us() });
     link_close(MOVE(call->link));
+    loan_repay(&call->loan);
     if (call->kind != CALL_ERRAND) {
         instance->last_used_us = clock_monotonic_us();
         instance->users--;
     }
-    *call = (struct call){ .party = call->party, .kind = call->kind };
+    *call = (struct call){ .party = call->party, .kind = call->kind, .loan = call->loan };
 }
 
 void call_end(struct call *call)
@@ -348,6 +353,14 @@ static size_t weight_of(const struct message *message)
     return size;
 }
 
+int call_pay_for_text(struct call *call, size_t size, struct error *err)
+{
+    if (loan_extend(&call->loan, size * TEXT_COST))
+        return 0;
+    return error_fail(err, ERROR_TOO_LARGE,
+                      "the server has no room to hold this list: ask for less at a time");
+}
+
 int call_gather(struct call *call, enum message_type type, int64_t max_count,
                 int (*visit)(const struct message *, void *context, struct error *), void *context,
                 struct error *err)
@@ -367,6 +380,7 @@ int call_gather(struct call *call, enum message_type type, int64_t max_count,
             return error_fail(err, ERROR_TOO_LARGE,
                               "the list is over %lld entries or %zu MiB: ask for less at a time",
                               (long long)max_count, MAX_GATHERED_SIZE >> 20);
+        TRY(call_pay_for_text(call, ITEM_TEXT_SIZE + weight_of(message), err));
         TRY(visit(message, context, err));
     }
     call->is_settled = true;

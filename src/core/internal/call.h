@@ -19,6 +19,7 @@ struct call {
     bool is_settled; /* The operation's last message has come, so the link can be used again. */
     bool is_deaf;    /* It no longer heeds the party's cancel. */
     struct deadline next_check;
+    struct loan loan;   /* For what it has gathered. */
     struct epitaph cut; /* Why the connection was given up; FATE_ALIVE until then. */
 };
 
@@ -71,7 +72,11 @@ int call_once(struct sandbox *box, enum call_kind kind, const struct message *re
 
 #define MAX_GATHERED_SIZE ((size_t)32 << 20)
 
-/* Visits a run of messages of one type, up to its END. The run is bounded in time and in bytes. */
+/* Pays for text that is kept in a list, until the call ends. */
+int call_pay_for_text(struct call *call, size_t size, struct error *err);
+
+/* Visits a run of messages of one type, up to its END. The run is bounded in time and in bytes, and
+ * paid for. */
 int call_gather(struct call *call, enum message_type type, int64_t max_count,
                 int (*visit)(const struct message *, void *context, struct error *), void *context,
                 struct error *err);

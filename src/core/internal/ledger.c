@@ -6,6 +6,8 @@
 #include <inttypes.h>
 #include <uthash.h>
 
+#define FREE_BYTES ((size_t)128 << 10)
+
 struct account {
     char *name;
     struct usage usage;
@@ -170,6 +172,25 @@ void ledger_return_bytes(const struct party *party, size_t size)
     LOCK_SCOPE(&ledger->lock);
     party->account->bytes -= size;
     ledger->free_bytes += size;
+}
+
+bool loan_extend(struct loan *loan, size_t size)
+{
+    size_t wanted = loan->held + size, granted = FREE_BYTES + loan->borrowed;
+    if (wanted > granted) {
+        if (!ledger_borrow_bytes(&loan->party, wanted - granted))
+            return false;
+        loan->borrowed += wanted - granted;
+    }
+    loan->held = wanted;
+    return true;
+}
+
+void loan_repay(struct loan *loan)
+{
+    if (loan->borrowed > 0)
+        ledger_return_bytes(&loan->party, loan->borrowed);
+    loan->held = loan->borrowed = 0;
 }
 
 void ledger_drain(struct ledger *ledger, struct deadline until)

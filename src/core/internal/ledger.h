@@ -34,10 +34,22 @@ int ledger_begin_call(const struct party *party, enum call_kind kind, struct err
 void ledger_end_call(const struct party *party, enum call_kind kind);
 int64_t ledger_call_count(struct ledger *ledger);
 
-/* For output that is held in memory. A tenant gets more only while it has less than is left, so
+/* For what is held in memory. A tenant gets more only while it has less than is left, so
  * there is always some for the next one. */
 bool ledger_borrow_bytes(const struct party *party, size_t size);
 void ledger_return_bytes(const struct party *party, size_t size);
+
+/* Memory that one holder keeps for a tenant. A little is free, whatever the load, and the rest is
+ * borrowed. Set the party; all zeroes can be repaid. */
+struct loan {
+    struct party party;
+    size_t held; /* The holder may lower it, and use the room again. */
+    size_t borrowed;
+};
+
+/* Whether that much more may be held. */
+bool loan_extend(struct loan *loan, size_t size);
+void loan_repay(struct loan *loan);
 
 /* Refuses all that is new from now on, and waits until no work is left. */
 void ledger_drain(struct ledger *ledger, struct deadline until);

@@ -19,6 +19,7 @@ static struct metric creations = { METRIC_HISTOGRAM,
 struct claim {
     struct strings env;
     struct pairs files; /* With their text owned. */
+    struct loan loan;
 };
 
 static struct claim *claim_new(const struct spec *spec)
@@ -43,9 +44,20 @@ void claim_free(struct claim *claim)
     }
     pairs_clear(&claim->files);
     strings_clear(&claim->env);
+    loan_repay(&claim->loan);
     free(claim);
 }
 DEFINE_SCOPED(struct claim *, claim_free)
+
+static size_t claim_size(const struct claim *claim)
+{
+    size_t size = 0;
+    for (size_t i = 0; i < claim->env.count; i++)
+        size += strlen(claim->env.items[i]);
+    for (size_t i = 0; i < claim->files.count; i++)
+        size += strlen(claim->files.items[i].key) + claim->files.items[i].value.size;
+    return size;
+}
 
 /* Keeps `err`, and gives its result. */
 static int abandon(struct instance *instance, const struct error *err)
@@ -282,6 +294,22 @@ static int connect_call(struct attempt *attempt)
     return 0;
 }
 
+/* The claim outlives the request, whose memory has covered it so far. */
+static int leave_unattended(struct instance *instance, const struct party *party, struct error *err)
+{
+    scoped(claim_free) struct claim *claim = atomic_exchange(&instance->claim, NULL);
+    if (claim) {
+        claim->loan.party = *party;
+        if (!loan_extend(&claim->loan, claim_size(claim)))
+            return error_fail(err, ERROR_BACKEND_UNAVAILABLE,
+                              "the server has no room to hold files and env while the sandbox "
+                              "starts: raise wait_seconds, or upload the files afterwards");
+        instance->claim = MOVE(claim);
+    }
+    instance->is_unattended = true;
+    return 0;
+}
+
 static int make_usable(struct attempt *attempt)
 {
     if (attempt->call)
@@ -289,8 +317,8 @@ static int make_usable(struct attempt *attempt)
 
     struct party party = party_of(attempt->caller);
     int result = start_await(attempt->instance, &party, attempt->spec->wait_until, &attempt->err);
-    attempt->instance->is_unattended = result == -ETIMEDOUT;
-    return result == -ETIMEDOUT ? 0 : result;
+    return result == -ETIMEDOUT ? leave_unattended(attempt->instance, &party, &attempt->err)
+                                : result;
 }
 
 static int try_once(struct attempt *attempt)

@@ -1,12 +1,10 @@
 #include "core/internal/transcript.h"
 
 #include "base/text.h"
-#include "core/internal/ledger.h"
 #include "support/json.h"
 
 #include <string.h>
 
-#define FREE_BYTES ((size_t)128 << 10) /* Every call can hold this much, whatever the load. */
 #define MIN_CAP ((size_t)16 << 10)
 
 /* For one display, and for all that a result holds. Parsed values cost far more than their text. */
@@ -23,26 +21,12 @@ void transcript_begin(struct transcript *transcript)
     transcript->line = BUFFER(MAX_DISPLAY_BYTES);
 }
 
-/* Whether that much more may be held. */
-static bool afford(struct transcript *transcript, size_t size)
-{
-    size_t wanted = transcript->held_bytes + size,
-           granted = FREE_BYTES + transcript->borrowed_bytes;
-    if (wanted > granted) {
-        if (!ledger_borrow_bytes(transcript->party, wanted - granted))
-            return false;
-        transcript->borrowed_bytes += wanted - granted;
-    }
-    transcript->held_bytes = wanted;
-    return true;
-}
-
 /* ---- Text ---- */
 
 static void keep_text(struct transcript *transcript, struct capture *own, struct slice bytes)
 {
     struct capture *both = &transcript->both;
-    if (!afford(transcript, capture_growth(own, bytes.size) + capture_growth(both, bytes.size))) {
+    if (!loan_extend(&transcript->loan, capture_growth(own, bytes.size) + capture_growth(both, bytes.size))) {
         capture_limit(own, MIN_CAP);
         capture_limit(both, MIN_CAP);
     }
@@ -135,7 +119,7 @@ static bool pass_line(struct transcript *transcript, struct slice line, struct e
     bool fits = is_kept ? transcript->display_bytes + line.size <= MAX_DISPLAY_BYTES &&
                               transcript->display_values + values <= MAX_DISPLAY_VALUES
                         : values <= MAX_DISPLAY_VALUES;
-    if (!fits || !afford(transcript, cost)) {
+    if (!fits || !loan_extend(&transcript->loan, cost)) {
         transcript->is_incomplete = true;
         return false;
     }
@@ -150,7 +134,7 @@ static bool pass_line(struct transcript *transcript, struct slice line, struct e
         return false;
     }
 
-    transcript->held_bytes -= cost;
+    transcript->loan.held -= cost;
     if (is_valid && is_exception)
         keep_exception(transcript, value);
     if (!is_valid || is_exception)
@@ -163,7 +147,7 @@ static bool pass_line(struct transcript *transcript, struct slice line, struct e
 
 static void forget_line(struct transcript *transcript)
 {
-    transcript->held_bytes -= transcript->line.size;
+    transcript->loan.held -= transcript->line.size;
     buffer_clear(&transcript->line);
 }
 
@@ -171,10 +155,10 @@ static void extend_line(struct transcript *transcript, struct slice piece)
 {
     if (transcript->is_line_dropped)
         return;
-    if (afford(transcript, piece.size)) {
+    if (loan_extend(&transcript->loan, piece.size)) {
         if (buffer_append(&transcript->line, piece.data, piece.size) == 0)
             return;
-        transcript->held_bytes -= piece.size;
+        transcript->loan.held -= piece.size;
     }
     forget_line(transcript);
     transcript->is_line_dropped = transcript->is_incomplete = true;
@@ -284,8 +268,7 @@ void transcript_finish(struct transcript *transcript, struct result *result)
 
 void transcript_clear(struct transcript *transcript)
 {
-    if (transcript->borrowed_bytes > 0)
-        ledger_return_bytes(transcript->party, transcript->borrowed_bytes);
+    loan_repay(&transcript->loan);
     buffer_clear(&transcript->streams[WIRE_STDOUT].capture.bytes);
     buffer_clear(&transcript->streams[WIRE_STDERR].capture.bytes);
     buffer_clear(&transcript->both.bytes);

@@ -3,12 +3,12 @@
 
 #include "core/execution.h"
 #include "core/internal/capture.h"
-#include "core/internal/state.h"
+#include "core/internal/ledger.h"
 #include "wire/message.h"
 
 /* Set the first group of fields, and then call transcript_begin. */
 struct transcript {
-    const struct party *party; /* Pays for what is held in memory. */
+    struct loan loan;
     enum output_mode mode;
     bool is_binary;
     bool has_offsets; /* It is a background process's, and may have gaps. */
@@ -35,7 +35,6 @@ struct transcript {
     json_t *display, *displays, *exception;
     size_t display_bytes, display_values;
 
-    size_t held_bytes, borrowed_bytes;
     bool is_incomplete;
 };
 
