@@ -167,7 +167,7 @@ static bool take_message(struct execution *execution, const struct message *mess
 {
     switch (message->type) {
     case MESSAGE_STARTED:
-        if (execution->stage != STAGE_SENT)
+        if (execution->stage != STAGE_SENT || (execution->is_background && message->pid <= 0))
             return false;
         execution->stage = STAGE_RUNNING;
         execution->pid = message->pid;

@@ -162,9 +162,11 @@ int sandbox_change(struct sandbox *box, const struct change_request *request, st
     struct backend *backend = core->backend;
     TRY(start_await(instance, &box->party, DEADLINE_NEVER, err));
 
+    /* It is no use of the sandbox, but it ends with its caller. */
     scoped_call struct call call = { 0 };
     TRY(instance_check_alive(instance, err));
-    TRY(call_open_errand(&call, instance, err));
+    TRY(call_admit(&call, &box->party, CALL_ERRAND, err));
+    TRY(call_connect(&call, instance, err));
 
     LOCK_SCOPE(&instance->changing);
     scoped_record struct record record = { 0 };

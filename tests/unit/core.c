@@ -490,6 +490,27 @@ TEST(files_that_wait_for_a_start_are_held_within_max_buffered_mb)
     sandbox_release(create(world.one, request));
 }
 
+static int mute_end = -1;
+
+static struct stream *connect_to_mute(UNUSED struct stand_in *stand_in, UNUSED struct slot *slot)
+{
+    int ends[2];
+    assert_int_equal(io_socketpair(SOCK_STREAM, ends), 0);
+    mute_end = ends[1];
+    return stream_from_socket(ends[0]);
+}
+
+TEST(a_change_does_not_wait_for_a_silent_guest_past_a_drain)
+{
+    scoped_world struct world world = world_open(1, "{}");
+    scoped_box struct sandbox *box = create(world.one, (struct create_request){ 0 });
+    instance_close_links(box->instance, 0, INT64_MAX);
+    SET(world.stand_in, connect, connect_to_mute);
+    core_drain(world.one->core, DEADLINE_NOW);
+    assert_int_equal(sandbox_change(box, &(struct change_request){ 0 }, NULL), -ECANCELED);
+    fd_close(&mute_end);
+}
+
 int main(void)
 {
     signal(SIGPIPE, SIG_IGN);
@@ -515,6 +536,7 @@ int main(void)
         cmocka_unit_test(a_warm_sandboxs_connection_ages_while_it_waits),
         cmocka_unit_test(ending_a_full_tunnels_input_does_not_block),
         cmocka_unit_test(files_that_wait_for_a_start_are_held_within_max_buffered_mb),
+        cmocka_unit_test(a_change_does_not_wait_for_a_silent_guest_past_a_drain),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

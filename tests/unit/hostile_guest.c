@@ -300,6 +300,25 @@ TEST(a_result_holds_16_mib_of_displays)
     FINISH(stand_in);
 }
 
+SCRIPT(starts_no_process)
+{
+    return say(link, MESSAGE(STARTED));
+}
+
+TEST(a_background_process_without_a_pid_is_not_waited_for)
+{
+    struct stand_in *stand_in = stand_in_new(connect_to_script);
+    struct replica *replica = replica_open(stand_in, "guest_timeout_seconds: 300");
+    struct sandbox *box = create(replica);
+    struct error err = { 0 };
+    guest_script = starts_no_process;
+    assert_true(start_process(box, &err) < 0);
+    assert_non_null(strstr(err.message, "makes no sense"));
+    sandbox_release(box);
+    replica_close(replica);
+    FINISH(stand_in);
+}
+
 int main(void)
 {
     signal(SIGPIPE, SIG_IGN);
@@ -310,6 +329,7 @@ int main(void)
         cmocka_unit_test(endless_and_missing_answers_fail_every_call_in_bounded_memory),
         cmocka_unit_test(the_server_times_a_call_out_when_the_guest_does_not),
         cmocka_unit_test(a_result_holds_16_mib_of_displays),
+        cmocka_unit_test(a_background_process_without_a_pid_is_not_waited_for),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
