@@ -71,7 +71,8 @@ static void end_as(struct execution *execution, enum outcome outcome, const char
     execution->stage = STAGE_ENDED;
     execution->result.outcome = outcome;
     execution->result.duration_ms = (double)(clock_monotonic_us() - execution->began_us) / 1000;
-    execution->result.session_restarted = outcome == OUTCOME_OUT_OF_MEMORY;
+    execution->result.session_restarted =
+        execution->result.in_session && outcome == OUTCOME_OUT_OF_MEMORY;
     if (cause)
         text_copy(execution->circumstances.cause, sizeof execution->circumstances.cause, cause);
 }

@@ -194,6 +194,7 @@ TEST(a_cut_call_is_told_what_the_backend_knows)
         assert_int_equal(result.outcome, cases[i].outcome);
         assert_string_equal(buffer_text(&result.stdout_text), "so far");
         assert_says(result.error, cases[i].says);
+        assert_null(strstr(result.error, "session"));
     }
     assert_ended(world.one, box, "its node burned");
 }
