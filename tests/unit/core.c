@@ -512,6 +512,30 @@ TEST(a_change_does_not_wait_for_a_silent_guest_past_a_drain)
     fd_close(&mute_end);
 }
 
+TEST(a_wildcard_does_not_open_another_registry)
+{
+    static const struct {
+        const char *image;
+        bool is_allowed;
+    } cases[] = {
+        { "eu.corp.test/team/task:1", true }, { "other.test/eu.corp.test/task", false },
+        { "python:3", true },                 { "python.other.test/task", false },
+        { "other.test/a/b:open", true },      { "python:5000/task", false },
+    };
+    scoped_world struct world world = { stand_in_new(connect_to_script) };
+    world.stand_in->backend.has_images = true;
+    world.replicas[0] =
+        replica_open(world.stand_in, "allowed_images: ['*.corp.test/*', 'python*', '*:open']");
+
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        scoped_box struct sandbox *box = NULL;
+        struct create_request request = { "bash", .image = cases[i].image };
+        int result = sandbox_create(&world.replicas[0]->caller, &request, &box, NULL);
+        if (result != (cases[i].is_allowed ? 0 : -EPERM))
+            fail_msg("%s: got %d", cases[i].image, result);
+    }
+}
+
 int main(void)
 {
     signal(SIGPIPE, SIG_IGN);
@@ -538,6 +562,7 @@ int main(void)
         cmocka_unit_test(ending_a_full_tunnels_input_does_not_block),
         cmocka_unit_test(files_that_wait_for_a_start_are_held_within_max_buffered_mb),
         cmocka_unit_test(a_change_does_not_wait_for_a_silent_guest_past_a_drain),
+        cmocka_unit_test(a_wildcard_does_not_open_another_registry),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

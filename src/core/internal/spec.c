@@ -87,10 +87,27 @@ static int choose_limits(const struct core_settings *settings, const struct crea
 #undef RANGE
 }
 
+static bool first_parts_match(const char *pattern, const char *image)
+{
+    scoped_free char *wanted = xmemdup(pattern, strcspn(pattern, "/"));
+    scoped_free char *given = xmemdup(image, strcspn(image, "/"));
+    return fnmatch(wanted, given, FNM_NOESCAPE) == 0;
+}
+
+/* A wildcard in a registry's name must not reach into the path, where any registry can put that
+ * name. A pattern of one part that begins with a wildcard names no registry. */
+static bool image_matches(const char *pattern, const char *image)
+{
+    bool has_path = strchr(pattern, '/');
+    if (fnmatch(pattern, image, FNM_NOESCAPE) != 0)
+        return false;
+    return has_path ? first_parts_match(pattern, image) : pattern[0] == '*' || !strchr(image, '/');
+}
+
 static bool image_is_allowed(const struct strings *patterns, const char *image)
 {
     for (size_t i = 0; i < patterns->count; i++) {
-        if (fnmatch(patterns->items[i], image, FNM_NOESCAPE) == 0)
+        if (image_matches(patterns->items[i], image))
             return true;
     }
     return false;
