@@ -518,9 +518,12 @@ TEST(a_wildcard_does_not_open_another_registry)
         const char *image;
         bool is_allowed;
     } cases[] = {
-        { "eu.corp.test/team/task:1", true }, { "other.test/eu.corp.test/task", false },
-        { "python:3", true },                 { "python.other.test/task", false },
-        { "other.test/a/b:open", true },      { "python:5000/task", false },
+        { "eu.corp.test/team/task:1", true },
+        { "other.test/eu.corp.test/task", false },
+        { "python:3", true },
+        { "python.other.test/task", false },
+        { "other.test/a/b:open", true },
+        { "python:5000/task", false },
     };
     scoped_world struct world world = { stand_in_new(connect_to_script) };
     world.stand_in->backend.has_images = true;

@@ -26,7 +26,8 @@ void transcript_begin(struct transcript *transcript)
 static void keep_text(struct transcript *transcript, struct capture *own, struct slice bytes)
 {
     struct capture *both = &transcript->both;
-    if (!loan_extend(&transcript->loan, capture_growth(own, bytes.size) + capture_growth(both, bytes.size))) {
+    if (!loan_extend(&transcript->loan,
+                     capture_growth(own, bytes.size) + capture_growth(both, bytes.size))) {
         capture_limit(own, MIN_CAP);
         capture_limit(both, MIN_CAP);
     }
