@@ -134,6 +134,7 @@ def call(name, *arguments):
     return errno.errorcode[ctypes.get_errno()] if result < 0 else "ok"
 
 CLONE_FS, CLONE_NEWNS, CLONE_NEWUSER = 0x200, 0x20000, 0x10000000
+SOCK_DCCP, NO_SUCH_FLAG = 6, 0x10
 print(json.dumps({
     "unshare": call("unshare"),
     "setns": call("setns", -1),
@@ -152,6 +153,10 @@ print(json.dumps({
     "vsock": call("socket", socket.AF_VSOCK, -1),
     "netfilter": call("socket", socket.AF_NETLINK, -1, 12),
     "sctp": call("socket", socket.AF_INET, -1, socket.IPPROTO_SCTP),
+    "sctp by its type": call("socket", socket.AF_INET, socket.SOCK_SEQPACKET | NO_SUCH_FLAG),
+    "dccp by its type": call("socket", socket.AF_INET6, SOCK_DCCP | NO_SUCH_FLAG),
+    "raw": call("socket", socket.AF_INET, socket.SOCK_RAW | NO_SUCH_FLAG, socket.IPPROTO_TCP),
+    "tcp": call("socket", socket.AF_INET, socket.SOCK_STREAM | socket.SOCK_CLOEXEC, 6),
     "udp": call("socket", socket.AF_INET, socket.SOCK_DGRAM),
     "syncfs": call("syncfs", -1),
 }))
@@ -169,6 +174,7 @@ def test_the_filter_allows_only_what_is_listed(api):
         "mount": "EPERM",
         "sethostname": "EPERM",
         "clone a user namespace": "EPERM",
+        "tcp": "ok",
         "udp": "ok",
         "syncfs": "ok",
     }

@@ -102,13 +102,20 @@ static const struct {
     { SCMP_ACT_ALLOW, SCMP_SYS(socket), { IS(0, AF_UNIX) } },
     { SCMP_ACT_ALLOW, SCMP_SYS(socket), { IS(0, AF_NETLINK), IS(2, NETLINK_ROUTE) } },
     { SCMP_ACT_ALLOW, SCMP_SYS(socket), { IS(0, AF_NETLINK), IS(2, NETLINK_SOCK_DIAG) } },
-    { SCMP_ACT_ALLOW, SCMP_SYS(socket), { IS(0, AF_INET), IS(2, 0) } },
-    { SCMP_ACT_ALLOW, SCMP_SYS(socket), { IS(0, AF_INET), IS(2, IPPROTO_TCP) } },
-    { SCMP_ACT_ALLOW, SCMP_SYS(socket), { IS(0, AF_INET), IS(2, IPPROTO_UDP) } },
-    { SCMP_ACT_ALLOW, SCMP_SYS(socket), { IS(0, AF_INET6), IS(2, 0) } },
-    { SCMP_ACT_ALLOW, SCMP_SYS(socket), { IS(0, AF_INET6), IS(2, IPPROTO_TCP) } },
-    { SCMP_ACT_ALLOW, SCMP_SYS(socket), { IS(0, AF_INET6), IS(2, IPPROTO_UDP) } },
 };
+
+/* The type counts too: protocol 0 is SCTP with SOCK_SEQPACKET, and DCCP with SOCK_DCCP. */
+static const struct {
+    unsigned type;
+    unsigned protocol;
+} internet_sockets[] = {
+    { SOCK_STREAM, 0 },
+    { SOCK_STREAM, IPPROTO_TCP },
+    { SOCK_DGRAM, 0 },
+    { SOCK_DGRAM, IPPROTO_UDP },
+};
+
+#define SOCKET_TYPE_BITS 0xf /* The others are flags. */
 
 DEFINE_SCOPED(scmp_filter_ctx, seccomp_release)
 
@@ -124,6 +131,20 @@ static int add_names(scmp_filter_ctx filter, uint32_t action, const char *names)
     return 0;
 }
 
+static int allow_internet_sockets(scmp_filter_ctx filter, unsigned family)
+{
+    for (size_t i = 0; i < COUNT_OF(internet_sockets); i++) {
+        const struct scmp_arg_cmp conditions[] = {
+            IS(0, family),
+            BITS(1, SOCKET_TYPE_BITS, internet_sockets[i].type),
+            IS(2, internet_sockets[i].protocol),
+        };
+        TRY(seccomp_rule_add_array(filter, SCMP_ACT_ALLOW, SCMP_SYS(socket), COUNT_OF(conditions),
+                                   conditions));
+    }
+    return 0;
+}
+
 static int add_allow_list(scmp_filter_ctx filter)
 {
     TRY(seccomp_attr_set(filter, SCMP_FLTATR_CTL_OPTIMIZE, 2)); /* A binary search. */
@@ -134,7 +155,8 @@ static int add_allow_list(scmp_filter_ctx filter)
         TRY(seccomp_rule_add_array(filter, conditional[i].action, conditional[i].call,
                                    conditional[i].conditions[1].op ? 2 : 1,
                                    conditional[i].conditions));
-    return 0;
+    TRY(allow_internet_sockets(filter, AF_INET));
+    return allow_internet_sockets(filter, AF_INET6);
 }
 
 static int write_layer(scmp_filter_ctx filter, enum filter_layer layer, int file)
