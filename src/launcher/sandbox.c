@@ -109,6 +109,10 @@ static int set_limits(unsigned controllers, const struct request *request, struc
     if (!(controllers & CONTROLLER_MEMORY))
         TRY(lower_limit(RLIMIT_DATA, (rlim_t)request->memory_mb << 20, err));
 
+    /* The server's user may be allowed these, and no CPU quota binds a real-time process. */
+    TRY(lower_limit(RLIMIT_RTPRIO, 0, err));
+    TRY(lower_limit(RLIMIT_NICE, 0, err));
+
     /* With 0 a crash would still be piped to the host's crash reporter. With 1 it is not. */
     TRY(lower_limit(RLIMIT_CORE, 1, err));
     return lower_limit(RLIMIT_NOFILE, MOST_DESCRIPTORS, err);

@@ -93,8 +93,9 @@ def check_rootless():
     home = make_cgroup("delegated", UID)
     prefix = [*inside(home), *host.as_user(UID)]
     bystander = subprocess.Popen([*prefix, "sleep", "1000"])
-    first = start(prefix)
+    first = start(["prlimit", "--rtprio=95", "--nice=39", *prefix])  # As for the group "audio".
     box, _ = create(first)
+    assert box.sh("ulimit -Hr; ulimit -He").split() == ["0", "0"]
     check_limits(box)
 
     second = start([*inside(home / "sandboxed.host"), *host.as_user(UID)])
