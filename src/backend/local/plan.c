@@ -69,7 +69,8 @@ static const char *const expected_hierarchies[] = { "cpuset", "cpuacct" };
 
 /* A mount may not cover one of these, and with a final slash may not lie inside it either. */
 static const char *const reserved[] = {
-    "/proc/", "/sys/", "/dev/", "/.sandboxed/", "/tmp", "/var/tmp", "/etc", SANDBOX_HOME,
+    "/proc/",   "/sys/", "/dev/",      "/.sandboxed/",   "/tmp",
+    "/var/tmp", "/etc",  SANDBOX_HOME, "/opt/sandboxed",
 };
 
 static void add_dated_step(struct buffer *plan, enum step_kind kind, time_t modified,
@@ -108,7 +109,7 @@ static void add_copy(struct buffer *plan, const char *path)
     if (lstat(path, &file) < 0 || !(file.st_mode & S_IROTH))
         return;
 
-    if (S_ISDIR(file.st_mode)) {
+    if (S_ISDIR(file.st_mode) && (file.st_mode & S_IXOTH)) {
         add_step(plan, STEP_DIRECTORY, path, slice_of(""));
         add_copies_within(plan, path);
     } else if (S_ISLNK(file.st_mode)) {
@@ -122,6 +123,23 @@ static void add_copy(struct buffer *plan, const char *path)
             add_dated_step(plan, file.st_mode & S_IXOTH ? STEP_PROGRAM : STEP_FILE, file.st_mtime,
                            path, buffer_slice(&contents));
     }
+}
+
+/* A file's own mode is often open because a directory above it is closed. */
+static bool anyone_can_reach(const char *path)
+{
+    const char *name = strrchr(path, '/');
+    scoped_free char *parent = name ? xmemdup(path, (size_t)(name - path) + 1) : NULL;
+    scoped_free char *real = parent ? realpath(parent, NULL) : NULL;
+    if (!real)
+        return false;
+
+    for (char *slash; (slash = strrchr(real, '/')); *slash = '\0') {
+        struct stat directory;
+        if (stat(real, &directory) < 0 || !(directory.st_mode & S_IXOTH))
+            return false;
+    }
+    return true;
 }
 
 static void add_token_mount(struct buffer *plan, const char *hierarchy)
@@ -250,7 +268,8 @@ int plan_write(struct buffer *out, const struct local_settings *settings,
     add_pairs(out, STEP_FILE, &view->files);
     add_pairs(out, STEP_LINK, &view->links);
     for (size_t i = 0; i < view->copies.count; i++)
-        add_copy(out, view->copies.items[i]);
+        if (anyone_can_reach(view->copies.items[i]))
+            add_copy(out, view->copies.items[i]);
     TRY(add_mounts(out, &view->mounts, err));
     TRY(add_mounts(out, &settings->mounts, err));
     return out->failure ? error_set(err, -out->failure, "gather the files for sandboxes") : 0;

@@ -62,6 +62,21 @@ static bool is_within(const char *path, const char *directory)
     return strncmp(path, directory, length) == 0 && (path[length] == '/' || !path[length]);
 }
 
+static char *in_real_directory(const char *path)
+{
+    scoped_free char *parent = parent_of(path);
+    scoped_free char *real = realpath(parent, NULL);
+    return real ? xformat("%s/%s", real, base_name(path)) : NULL;
+}
+
+/* A prefix is read off a path's names, which "bin//go" or "share/../bin/go" would mislead. Any
+ * other path keeps its links, since scripts may know the toolchain by them. */
+static char *tidy(const char *path)
+{
+    bool is_untidy = strstr(path, "//") || strstr(path, "/./") || strstr(path, "/../");
+    return is_untidy ? in_real_directory(path) : xstrdup(path);
+}
+
 static bool is_usable(const char *path)
 {
     struct stat status;
@@ -135,14 +150,14 @@ char *toolchain_locate(const char *program)
     if (program[0] == '/')
         return is_usable(program) ? xstrdup(program) : NULL;
 
-    char *path = search_path(SYSTEM_PATH, program);
+    scoped_free char *path = search_path(SYSTEM_PATH, program);
     if (!path)
         path = search_path(getenv("PATH"), program);
     for (size_t i = 0; !path && i < COUNT_OF(managers); i++)
         path = search_manager(&managers[i], program);
     for (size_t i = 0; !path && i < COUNT_OF(other_prefixes); i++)
         path = search_prefixes(other_prefixes[i], program);
-    return path;
+    return path ? tidy(path) : NULL;
 }
 
 bool toolchain_is_on_system_path(const char *path)
@@ -210,20 +225,16 @@ static void show_prefix(const char *prefix, const char *target, struct host_view
 static char *next_hop(const char *path)
 {
     char target[PATH_MAX];
-    ssize_t size = readlink(path, target, sizeof(target));
+    ssize_t size = readlink(path, target, sizeof(target) - 1);
     if (size <= 0)
         return NULL;
+    target[size] = '\0';
     if (target[0] == '/')
-        return xmemdup(target, (size_t)size);
+        return tidy(target);
 
     scoped_free char *directory = parent_of(path);
-    if (!memchr(target, '/', (size_t)size))
-        return xformat("%s/%.*s", directory, (int)size, target);
-
-    scoped_free char *joined = xformat("%s/%.*s", directory, (int)size, target);
-    scoped_free char *parent = parent_of(joined);
-    scoped_free char *real = realpath(parent, NULL);
-    return real ? xformat("%s/%s", real, base_name(joined)) : NULL;
+    scoped_free char *joined = xformat("%s/%s", directory, target);
+    return strchr(target, '/') ? in_real_directory(joined) : MOVE(joined);
 }
 
 char *toolchain_show(const char *path, struct host_view *view)
