@@ -22,6 +22,18 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+/* Sandboxes keep an ordinary user's uid. If a user namespace hides that it is the host's root, they
+ * could change the kernel's settings, which takes no capability. */
+static int refuse_disguised_root(struct error *err)
+{
+    if (access("/proc/sys/kernel/panic", W_OK) < 0)
+        return 0;
+    return error_fail(
+        err, ERROR_INTERNAL,
+        "this user is the host's root under another uid, and sandboxes would be too. "
+        "Run the server outside this user namespace, or enter it as an ordinary user");
+}
+
 static int run_launcher(struct workshop *workshop, uid_t uid, gid_t gid, struct error *err)
 {
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0)
@@ -31,6 +43,8 @@ static int run_launcher(struct workshop *workshop, uid_t uid, gid_t gid, struct 
 
     workshop->host_proc_fd = workshop->is_root ? open("/proc", O_PATH | O_CLOEXEC) : -1;
     TRY(root_prepare(&workshop->root, workshop->plan, workshop->cgroups, err));
+    if (!workshop->is_root)
+        TRY(refuse_disguised_root(err));
     TRY(filter_load(workshop->plan->launcher_filter, err));
 
     sigset_t child_ended;

@@ -45,6 +45,12 @@ def test_root_of_a_namespace_with_no_uids_to_spare(binary, needs_root):
     assert "local.first_uid" in refusal(binary, ["unshare", "--map-root-user"])
 
 
+def test_the_hosts_root_under_another_uid(binary, needs_root):
+    prefix = ["unshare", "--map-user=1000", "--map-group=1000"]
+
+    assert "the host's root under another uid" in refusal(binary, prefix)
+
+
 @pytest.mark.parametrize(
     ("mount", "complaint"),
     [
@@ -55,6 +61,7 @@ def test_root_of_a_namespace_with_no_uids_to_spare(binary, needs_root):
         ("/", "collides"),
         ("/usr:/home", "own /home/user"),
         ("/usr://tmp/.", "own /tmp"),
+        ("/usr:/opt", "own /opt/sandboxed"),
         ("/usr:/proc/sys", "own /proc"),
         ("/usr:/usr/no-such-folder", "/usr/no-such-folder: Read-only"),
     ],
