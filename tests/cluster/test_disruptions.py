@@ -1,11 +1,11 @@
 """Tests that change the whole cluster, and so run alone."""
 
+import contextlib
 import os
 import re
 import signal
 import subprocess
-
-import pytest
+import time
 
 from cluster.kube import Namespace, cluster, metric, name_of, needs_own_cluster
 from harness import server_environment, wait_until
@@ -14,13 +14,15 @@ pytestmark = needs_own_cluster
 STRICT = {"allow_unenforced_network": False}
 
 
-@pytest.fixture
+@contextlib.contextmanager
 def firewall():
     """Stops traffic between pods, as a network plugin that enforces the policy would."""
     rule = ["FORWARD", "-s", "10.244.0.0/22", "-d", "10.244.0.0/22", "-j", "DROP"]
     cluster("exec", "iptables", "-w", "-I", *rule)
-    yield
-    cluster("exec", "iptables", "-w", "-D", *rule)
+    try:
+        yield
+    finally:
+        cluster("exec", "iptables", "-w", "-D", *rule)
 
 
 def test_a_cluster_that_ignores_the_policy_is_refused_or_reported(binary, serve, namespace):
@@ -40,9 +42,11 @@ def test_a_cluster_that_ignores_the_policy_is_refused_or_reported(binary, serve,
     assert re.search(r"^warning +network .*ignores", report.stdout, re.MULTILINE), report
 
 
-def test_a_cluster_that_enforces_the_policy_needs_no_flag(serve, firewall):
+def test_a_cluster_needs_no_flag_while_it_enforces_the_policy(serve):
     closed = Namespace.create()
-    sandbox = serve(STRICT, within=closed).api.create("bash")
+    with firewall():
+        strict = serve(STRICT | {"pool": {"size": 1}}, within=closed, sweep_seconds=1)
+        sandbox = strict.api.create("bash")
     assert sandbox.created["enforced"]["network"]
     assert sandbox.sh("echo ran") == "ran\n"
 
@@ -54,6 +58,14 @@ def test_a_cluster_that_enforces_the_policy_needs_no_flag(serve, firewall):
     second = serve(within=closed)
     assert second.api.create("bash").created["enforced"]["network"]
     assert metric(second, 'sandboxed_kubernetes_requests_total{verb="create",status="201"}') == 2
+
+    # Not even a warm pod runs code on the strength of a policy that has gone.
+    wait_until(lambda: closed.pods_of(strict, "offered"), "a warm pod")
+    closed.kubectl("delete", "networkpolicy", "sandboxed")
+    time.sleep(1.5)  # The server trusts its last look for sweep_seconds.
+    reply = strict.api.post("/api/v1/run", {"language": "bash", "code": "echo ran"})
+    assert "--allow-unenforced-network" in reply.expect(503)["error"]
+    assert not strict.api.get(sandbox.route).expect(200)["enforced"]["network"]
 
 
 def test_an_api_server_restart(serve, namespace):

@@ -1,10 +1,10 @@
 /* The backend's parts, and what each offers the others.
  *
- *     kubernetes.c  opens and closes         client.h     requests, over transport.h and
- * kubeconfig.h sandboxes.c   create, claim, destroy   store.h      the watched pods, read by pod.h
+ *     kubernetes.c  opens and closes         client.h     requests, over transport.h
+ *     sandboxes.c   create, claim, destroy   store.h      the watched pods, read by pod.h
  *     launch.c      makes a pod, awaits it   blueprint.h  what a new pod looks like
  *     dial.c        reaches a guest          exec.h       the way through the API server
- *     network.c     the policy and its probe
+ *     network.c     the policy's probe       kubeconfig.h where the cluster is, and who we are
  *     janitor.c     deletes and sweeps */
 #pragma once
 
@@ -85,7 +85,7 @@ struct network *network_open(struct cluster *cluster);
 
 /* Whether sandboxes may run in the shape's namespace: 0, -ETIMEDOUT while the probe that this
  * starts is running, or the refusal. The probe uses the shape's image, the one known to be wanted.
- */
+ * Whatever `until` is, it may wait briefly for the policy to be read again. */
 int network_check(struct network *network, const struct shape *shape, struct deadline until,
                   struct error *err);
 

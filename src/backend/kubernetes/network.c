@@ -15,7 +15,7 @@
 #define ANNOTATION_PROBE LABEL_PREFIX "probe" /* Spares other servers the probe. */
 #define WAY_OUT "To run sandboxes that can reach the network, pass --allow-unenforced-network"
 
-#define SURVEY_INTERVAL_MS 60000 /* Between looks at the policy. */
+#define LOOK_PATIENCE_MS 5000
 #define FAILURE_STANDS_MS 3000
 #define PROBE_STANDS_MS 3600000
 #define PROBE_ROUNDS 3 /* A network plugin may take a moment to close a new pod. */
@@ -37,6 +37,8 @@ struct site {
     struct finding finding;
     struct error failure;
     struct deadline next_survey;
+    struct deadline look_by; /* In the future while a survey has yet to read the policy. */
+    bool is_in_doubt; /* The policy has changed, or the last survey did not find it closed. */
 
     struct shape shape; /* Of the latest survey, whose thread reads it without the lock. */
     pthread_t surveyor;
@@ -202,8 +204,12 @@ static bool still_stands(const struct network *network, const struct finding *fi
 static struct finding finding_for(struct site *site, const char *policy)
 {
     LOCK_SCOPE(&site->network->lock);
-    if (site->finding.verdict == VERDICT_CLOSED && !text_equal(site->finding.policy, policy))
+    if (site->finding.verdict == VERDICT_CLOSED && !text_equal(site->finding.policy, policy)) {
         site->finding = (struct finding){ VERDICT_UNKNOWN };
+        site->is_in_doubt = true;
+    }
+    site->look_by = DEADLINE_NOW;
+    pthread_cond_broadcast(&site->network->surveyed);
     return site->finding;
 }
 
@@ -258,8 +264,11 @@ static void *run_survey(void *argument)
     if (finding.verdict != VERDICT_FAILED || site->finding.verdict != VERDICT_CLOSED)
         site->finding = finding;
     site->failure = failure;
+    site->is_in_doubt = site->finding.verdict != VERDICT_CLOSED;
     bool is_hindered = site->finding.verdict == VERDICT_FAILED && !network->may_be_open;
-    site->next_survey = deadline_in_ms(is_hindered ? FAILURE_STANDS_MS : SURVEY_INTERVAL_MS);
+    int64_t interval_ms = 1000 * network->cluster->settings->sweep_seconds;
+    site->next_survey = deadline_in_ms(is_hindered ? FAILURE_STANDS_MS : interval_ms);
+    site->look_by = DEADLINE_NOW;
     site->is_surveying = false;
     pthread_cond_broadcast(&network->surveyed);
     return NULL;
@@ -283,7 +292,15 @@ static int start_survey(struct site *site, const struct shape *shape, struct err
         site->finding = (struct finding){ VERDICT_UNKNOWN };
     TRY(thread_start(&site->surveyor, run_survey, site, err));
     site->has_surveyor = site->is_surveying = true;
+    site->look_by = deadline_in_ms(LOOK_PATIENCE_MS);
     return 0;
+}
+
+/* Only use starts a survey, so the finding may be days old and its policy long gone. */
+static void await_look(struct site *site)
+{
+    while (site->finding.verdict == VERDICT_CLOSED && !deadline_passed(site->look_by))
+        condition_wait(&site->network->surveyed, &site->network->lock, site->look_by);
 }
 
 /* One caller's image or limits may be what made a probe fail, and must not fail another's call. */
@@ -307,6 +324,7 @@ int network_check(struct network *network, const struct shape *shape, struct dea
     for (;;) {
         if (needs_survey(site, shape))
             TRY(start_survey(site, shape, err));
+        await_look(site);
         if (site->finding.verdict != VERDICT_UNKNOWN)
             break;
         if (condition_wait(&network->surveyed, &network->lock, until) < 0)
@@ -330,12 +348,13 @@ int network_check(struct network *network, const struct shape *shape, struct dea
                        shape->namespace);
 }
 
+/* Without the flag, no code runs before a survey has passed; but a later one may fail. */
 bool network_is_closed(struct network *network, const char *namespace)
 {
-    if (!network->may_be_open)
-        return true;
     LOCK_SCOPE(&network->lock);
     const struct site *site = find_site(network, namespace);
+    if (!network->may_be_open)
+        return !site || !site->is_in_doubt;
     return site && site->finding.verdict == VERDICT_CLOSED;
 }
 
