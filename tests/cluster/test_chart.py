@@ -79,3 +79,18 @@ def test_an_upgrade_keeps_the_keys(release, sandboxes):
     upgrade = ["helm", "upgrade", "sandboxed", CHART, "-n", release.name, "--reuse-values"]
     subprocess.run(upgrade, check=True, capture_output=True)
     assert secrets() == before
+
+
+def test_sandboxes_stay_closed_after_an_uninstall():
+    place = Namespace.create()
+    install = ["install", "sandboxed", CHART, "--set=replicas=0"]
+
+    def helm(*arguments):
+        subprocess.run(["helm", *arguments, "-n", place.name], check=True, capture_output=True)
+
+    helm(*install)
+    helm("uninstall", "sandboxed")
+    assert place.kubectl("get", "netpol", "-oname").split() == [
+        "networkpolicy.networking.k8s.io/sandboxed"
+    ]
+    helm(*install)

@@ -23,6 +23,8 @@ metadata:
   name: sandboxed
   namespace: {{ . }}
   labels: {{- include "sandboxed.labels" $ | nindent 4 }}
+  # Sandboxes outlive the release, and must stay closed.
+  annotations: { helm.sh/resource-policy: keep }
 spec:
   podSelector:
     matchLabels: { sandboxed/role: sandbox }
