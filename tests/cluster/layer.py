@@ -20,6 +20,7 @@ UNWANTED = re.compile(
 # Made by installation scripts, and so in no package's list.
 GENERATED = ["/bin", "/lib", "/lib64", "/sbin", "/etc/ld.so.cache", "/etc/ssl/certs", "/etc/fonts"]
 GENERATED += ["/usr/lib/node_modules/npm"]  # It updates itself.
+GENERATED += ["/usr/bin/git"]  # Its package would bring Perl along.
 ACCOUNTS = {"passwd": "root:x:0:0::/root:/bin/bash\n", "group": "root:x:0:\n"}
 
 

@@ -61,6 +61,7 @@ def test_a_pod_is_restricted_and_takes_labels_and_the_template(api, namespace):
     }
 
     assert sandbox.sh("id -un; echo $FROM_TEMPLATE; touch /cache/x") == "user\n1\n"
+    sandbox.sh("git init -q && git status")  # The home is root's.
     status = sandbox.sh("grep -E '^(CapEff|NoNewPrivs|Seccomp):' /proc/self/status").split()
     assert status[1::2] == ["0000000000000000", "1", "2"]
     assert "KUBERNETES" not in sandbox.sh("env")

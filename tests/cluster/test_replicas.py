@@ -54,6 +54,21 @@ def test_24_creates_at_once_on_two_replicas_with_a_pool_of_3(serve, namespace):
     wait_until(lambda: not namespace.pods_of(first), "the warm pods to go with their servers")
 
 
+def test_a_warm_pod_is_not_claimed_under_other_settings_or_once_edited(serve, namespace):
+    server = serve({"pool": {"size": 1, "runtimes": ["bash"]}})
+    (warm,) = wait_until(lambda: namespace.pods_of(server, "offered"), "a warm pod")
+
+    def new_pod(replica):
+        return name_of(namespace.pod(replica.api.create("bash")))
+
+    changed = serve({"pool": {"size": 1}}, server.instance, cpu_request_ratio=0.006)
+    assert new_pod(changed) != name_of(warm)
+
+    namespace.kubectl("label", "pod", name_of(warm), "sandboxed/stage=other", "--overwrite")
+    assert new_pod(server) != name_of(warm)
+    namespace.kubectl("delete", "pod", name_of(warm), "--wait=false")
+
+
 def test_sandboxes_outlive_a_killed_replica_in_any_namespace(serve):
     elsewhere = Namespace.create()
     first = serve(namespaces=[elsewhere.name])

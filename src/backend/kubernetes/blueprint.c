@@ -63,6 +63,8 @@ int blueprint_init(struct blueprint *blueprint, const struct kubernetes_settings
     buffer_printf(&inputs, "%s\n%s\n%lld\n%lld\n", settings->registry ? settings->registry : "",
                   settings->runtime_class ? settings->runtime_class : "",
                   (long long)settings->max_age_seconds, (long long)settings->warm_seconds);
+    buffer_printf(&inputs, "%g\n%g\n" SANDBOXED_VERSION "\n", settings->cpu_request_ratio,
+                  settings->memory_request_ratio);
     json_write(&inputs, blueprint->template);
     shorten(buffer_slice(&inputs), blueprint->id);
     return 0;
@@ -205,6 +207,18 @@ static json_t *image(const char *registry, const char *name)
     return json_sprintf("%s%s", text_starts_with(name, prefix) ? "" : prefix, name);
 }
 
+/* The kubelet gives a volume's directories to root, and git refuses a repository in one that is
+ * not its user's. A sandbox has no other user to beware of. */
+static json_t *environment(void)
+{
+    // clang-format off
+    return json_pack("[{ss ss} {ss ss} {ss ss}]",
+        "name", "GIT_CONFIG_COUNT", "value", "1",
+        "name", "GIT_CONFIG_KEY_0", "value", "safe.directory",
+        "name", "GIT_CONFIG_VALUE_0", "value", "*");
+    // clang-format on
+}
+
 static json_t *container(const struct blueprint *blueprint, const struct shape *shape,
                          int64_t unclaimed_seconds, struct digest secret)
 {
@@ -218,10 +232,11 @@ static json_t *container(const struct blueprint *blueprint, const struct shape *
         "--farewell", "/dev/termination-log",
         "--path-suffix", "/.sandboxed/bin/fallbacks",
         "--unclaimed-ms", json_sprintf("%lld", 1000LL * unclaimed_seconds));
-    return json_pack("{ss so so so so so}",
+    return json_pack("{ss so so so so so so}",
         "name", CONTAINER_NAME,
         "image", image(blueprint->settings->registry, shape->image),
         "command", command,
+        "env", environment(),
         "resources", resources(blueprint->settings, shape),
         "securityContext", container_security(shape->root),
         "volumeMounts", mounts(shape));

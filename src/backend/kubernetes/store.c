@@ -92,11 +92,26 @@ static void replace_pod(struct store *store, struct entry *entry, struct pod *po
         HASH_ADD_KEYPTR(by_id, store->claimed, id, strlen(id), entry);
 }
 
+/* Its labels or record were edited. Our last copy would be claimed, and conflict, for ever. */
+static void disown(struct store *store, const json_t *object)
+{
+    const char *name = json_text_at(object, "metadata.name");
+    LOCK_SCOPE(&store->lock);
+    struct entry *entry = name ? store_by_name(store, name) : NULL;
+    if (!entry || version_of(object) <= entry->pod.version ||
+        !text_equal(json_text_at(object, "metadata.namespace"), entry->pod.record.shape.namespace))
+        return;
+    entry_end(entry, (struct ending){ ENDING_LOST, "its pod's labels or record were changed" });
+    mark_gone(store, entry);
+}
+
 static void put(struct store *store, const json_t *object, bool is_gone)
 {
     scoped_pod struct pod pod = { 0 };
-    if (pod_parse(object, &pod) < 0)
+    if (pod_parse(object, &pod) < 0) {
+        disown(store, object);
         return;
+    }
 
     LOCK_SCOPE(&store->lock);
     struct entry *entry = store_by_name(store, pod.record.handle);
