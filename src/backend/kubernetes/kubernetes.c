@@ -6,6 +6,7 @@
 #include "support/json.h"
 
 #include <stdio.h>
+#include <sys/utsname.h>
 
 #define MIN_KEY_SIZE 16
 #define MAX_KEY_SIZE 4096
@@ -80,12 +81,21 @@ static int apply_settings(struct cluster *cluster, struct error *err)
     return 0;
 }
 
-/* Nodes may be hidden from us, and are most likely of the control plane's own kind. */
-static char *commonest_architecture(struct client *client, const json_t *version)
+/* Nodes may be hidden from us. Inside a pod we know the kind of one, whereas a managed control
+ * plane need not be like any. */
+static bool seems_arm(const struct cluster *cluster, const json_t *version)
+{
+    struct utsname node;
+    if (cluster->config.is_in_cluster && uname(&node) == 0)
+        return text_equal(node.machine, "aarch64");
+    return text_equal(json_text_at(version, "platform"), "linux/arm64");
+}
+
+static char *commonest_architecture(struct cluster *cluster, const json_t *version)
 {
     struct call list = { VERB_LIST, RESOURCE_NODES, .query = "limit=100", .metadata_only = true };
     scoped_json json_t *nodes = NULL;
-    client_call(client, &list, &nodes, NULL);
+    client_call(cluster->client, &list, &nodes, NULL);
 
     int arm_lead = 0;
     size_t i;
@@ -96,7 +106,7 @@ static char *commonest_architecture(struct client *client, const json_t *version
         arm_lead += text_equal(architecture, "arm64") - text_equal(architecture, "amd64");
     }
     if (arm_lead == 0)
-        arm_lead = text_equal(json_text_at(version, "platform"), "linux/arm64");
+        arm_lead = seems_arm(cluster, version);
     return xstrdup(arm_lead > 0 ? "arm64" : "amd64");
 }
 
@@ -109,7 +119,7 @@ static int draw_blueprint(struct cluster *cluster, const json_t *version, struct
     if (!chosen)
         chosen = settings->architecture;
     scoped_free char *architecture =
-        chosen ? xstrdup(chosen) : commonest_architecture(cluster->client, version);
+        chosen ? xstrdup(chosen) : commonest_architecture(cluster, version);
     return blueprint_init(&cluster->blueprint, settings, cluster->instance, architecture, err);
 }
 
