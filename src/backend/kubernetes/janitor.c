@@ -169,11 +169,12 @@ static int sweep_guest(const json_t *map, void *context, struct error *err)
         return 0;
 
     scoped_free char *selector = xformat(LABEL_GUEST "=%s", name);
-    struct call list = { VERB_LIST, RESOURCE_PODS, namespace, .labels = selector,
-                         .metadata_only = true };
+    struct call list = { VERB_LIST,          RESOURCE_PODS,      namespace,
+                         .labels = selector, .query = "limit=1", .metadata_only = true };
     scoped_json json_t *users = NULL;
     TRY(client_call(cluster->client, &list, &users, err));
-    if (json_array_size(json_at(users, "items")))
+    if (json_array_size(json_at(users, "items")) ||
+        json_string_length(json_at(users, "metadata.continue")))
         return 0;
 
     struct call call = { VERB_DELETE, RESOURCE_CONFIG_MAPS, namespace, name };
