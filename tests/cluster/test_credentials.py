@@ -18,7 +18,7 @@ from harness import server_environment, wait_until
 PLUGIN = """#!/bin/sh
 cd "$(dirname "$0")" || exit
 echo "$1 $GREETING $KUBERNETES_EXEC_INFO" >> calls
-cat credential
+tee last < credential
 """
 
 
@@ -131,8 +131,10 @@ def test_a_plugin_runs_again_only_when_its_token_expires(connect, cluster, token
     assert json.loads(info)["spec"]["cluster"]["server"] == cluster["server"]
 
     write_credential(tmp_path, token=token, expirationTimestamp="2999-01-01T00:00:00Z")
-    before = len(calls())
-    wait_until(lambda: is_ready(server) and len(calls()) > before, "the plugin to run again")
+    wait_until(
+        lambda: is_ready(server) and "2999-01-01" in (tmp_path / "last").read_text(),
+        "the plugin to run again",
+    )
     settled = len(calls())
     time.sleep(1.2)
     server.api.get("/api/v1/sandboxes/no-such-sandbox").expect(404)
@@ -147,8 +149,10 @@ def test_a_rotated_token_file_is_read_again(connect, namespace, cluster, account
     server = connect(cluster, {"tokenFile": "token"})
 
     namespace.kubectl("delete", "secret", anchor)
-    wait_until(lambda: not is_ready(server), "the first token to be refused")
-    assert "does not accept these credentials" in server.log
+    wait_until(
+        lambda: not is_ready(server) and "does not accept these credentials" in server.log,
+        "the first token to be refused",
+    )
     (tmp_path / "token").write_text(namespace.token(account))
     wait_until(lambda: is_ready(server), "the second token to be used", seconds=45)
 
