@@ -1,6 +1,9 @@
 # The server, for Kubernetes. From the repository's root:
 #
 #     podman build -f deploy/images/server.Containerfile -t sandboxed:0.1.0 .
+#
+# Built for amd64, it holds the guests for amd64 and arm64 nodes. Built for arm64, it holds only that
+# one, unless ./guests/amd64 is there.
 
 FROM debian:bookworm-slim AS build
 WORKDIR /src
