@@ -4,6 +4,7 @@ import itertools
 import os
 import re
 import tarfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -57,6 +58,9 @@ def test_large_transfers_and_output_stay_under_64_mib(start_server):
 
 def test_an_idle_sandbox_takes_no_thread(start_server):
     server = start_server()
+    at_first = status(server, "Threads")
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(lambda _: server.api.run("bash", code=""), range(64)))
     for _ in range(60):
         server.api.create("bash").sh("true")
-    wait_until(lambda: status(server, "Threads") < 30, "the request threads' end")
+    wait_until(lambda: status(server, "Threads") <= at_first, "the threads' end")

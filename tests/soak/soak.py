@@ -79,7 +79,7 @@ class Soak:
     def kill_launcher(self):
         (janitor,) = children(self.server.pid)
         os.kill(random.choice([janitor, *children(janitor)]), signal.SIGKILL)
-        wait_until(lambda: janitor not in children(self.server.pid) or self.answers())
+        wait_until(lambda: janitor not in children(self.server.pid))
         wait_until(self.answers)
 
     def answers(self):

@@ -1,4 +1,5 @@
-/* Threads for work that blocks and that no request waits for. They start as they are needed. */
+/* Threads for work that blocks and that no request waits for. They start as they are needed, and
+ * end when they have been idle for a while. */
 #pragma once
 
 #include <stddef.h>
