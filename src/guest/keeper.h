@@ -41,5 +41,5 @@ void keepers_reap(void);
 /* The keeper's own side, in a child of the guest. */
 _Noreturn void keeper_main(int socket);
 
-/* Lets the guest open as many files as it may. Programs get the limit that there was. */
+/* Lets the guest open as many files as it may. Programs get at most half of that. */
 void keeper_raise_file_limit(void);

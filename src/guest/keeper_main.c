@@ -27,6 +27,11 @@ void keeper_raise_file_limit(void)
         return;
     rlim_t most = programs_file_limit.rlim_max;
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){ most, most });
+
+    /* The kernel holds a user's descriptors in transit against the limit of whoever sends another.
+     * With as high a limit, a program could park enough to stop every guest of the same user. */
+    programs_file_limit.rlim_max = most / 2;
+    programs_file_limit.rlim_cur = MIN(programs_file_limit.rlim_cur, most / 2);
 }
 
 static void keep_only(int socket)

@@ -2,10 +2,12 @@
 
 import os
 import re
+import shutil
 
 import pytest
 
-from harness import wait_until, with_growing_timeout
+from harness import Server, wait_until, with_growing_timeout
+from local.host import ORDINARY_UID, as_user
 
 GUESTS_RESERVE = 64 << 10
 
@@ -179,6 +181,39 @@ def test_pinning_gives_successive_sandboxes_different_cores(start_server):
 
     assert all(len(cores.split()) == 1 for cores in seen), seen
     assert len(set(seen)) == min(2, len(os.sched_getaffinity(0)))
+
+
+PARK_DESCRIPTORS = """
+import errno, os, resource, signal, socket
+resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
+pairs = []
+try:
+    while True:
+        pairs.append(socket.socketpair())
+        socket.send_fds(pairs[-1][0], [b"."], [0] * 200)
+except OSError as error:
+    os.write(1, errno.errorcode[error.errno].encode())
+signal.pause()
+"""
+
+
+def test_descriptors_in_transit_cannot_stall_a_server_without_root(
+    needs_root, binary, public_directory
+):
+    prefix = ["prlimit", "--nofile=2048", *as_user(ORDINARY_UID + 1)]
+    directory = public_directory / "parking"
+    directory.mkdir()
+    binary = shutil.copy(binary, directory)
+    server = Server(binary, directory, env={"HOME": "/nonexistent"}, prefix=prefix)
+    try:
+        api = server.api
+        parker, neighbour = api.create(), api.create("bash")
+        pid = api.post(f"{parker.route}/processes", {"code": PARK_DESCRIPTORS}).expect(201)["pid"]
+        with api.events("GET", f"{parker.route}/processes/{pid}/output") as events:
+            assert next(events).data["text"] == "ETOOMANYREFS"
+        assert neighbour.sh("ulimit -Hn") == api.create("bash").sh("ulimit -Hn") == "1024\n"
+    finally:
+        server.stop()
 
 
 def test_without_cgroups_rlimits_stand_in_and_it_says_so(start_server):
