@@ -150,7 +150,7 @@ int process_inspect(struct sandbox *box, int64_t pid, const struct inspect_reque
                      (struct range){ 0, 0, MAX_WAIT_SECONDS }, &seconds, err));
     TRY(check_output_cap(box->party.core, request->max_output_bytes, &attachment.max_output_bytes,
                          err));
-    TRY(check_encoding(request->encoding, &attachment.is_binary, err));
+    TRY(encoding_read(request->encoding, &attachment.is_binary, err));
 
     scoped_value(process_state_clear) struct process_state state = { 0 };
     TRY(await_process(box, pid, seconds, &state.info, err));

@@ -1,5 +1,7 @@
 #include "core/result.h"
 
+#include <strings.h>
+
 bool result_is_success(const struct result *result)
 {
     return result->outcome == OUTCOME_EXITED && result->exit_code == 0;
@@ -27,4 +29,13 @@ const char *outcome_name(enum outcome outcome)
         [OUTCOME_LOST] = "lost",
     };
     return names[outcome];
+}
+
+int encoding_read(const char *name, bool *is_binary, struct error *err)
+{
+    *is_binary = name && strcasecmp(name, "base64") == 0;
+    if (!name || *is_binary || strcasecmp(name, "utf-8") == 0 || strcasecmp(name, "utf8") == 0)
+        return 0;
+    return error_fail(err, ERROR_INVALID_REQUEST,
+                      "encoding must be \"utf-8\" or \"base64\", not \"%.64s\"", name);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/buffer.h"
+#include "base/error.h"
 
 #include <jansson.h>
 #include <stdint.h>
@@ -46,3 +47,6 @@ void result_clear(struct result *result);
 #define scoped_result scoped_value(result_clear)
 
 const char *outcome_name(enum outcome outcome);
+
+/* Reads a caller's `encoding`: NULL, "utf-8" or "base64". */
+int encoding_read(const char *name, bool *is_binary, struct error *err);

@@ -41,7 +41,7 @@ def test_a_process_outlives_its_call_and_takes_input(box):
     assert listed[pid]["running"] and "cat" in listed[pid]["command"]
     assert box.api.get(process, wait_seconds=0.01).json["running"]
 
-    box.api.post(f"{process}/input", {"data": "é\n"}).expect(200)
+    box.api.post(f"{process}/input", {"data": "é\n", "encoding": "utf8"}).expect(200)
     box.api.post(f"{process}/input", {"data": "AA==", "encoding": "base64", "close": True}).expect(
         200
     )

@@ -1,11 +1,10 @@
 #include "api/rest/bodies.h"
 #include "api/rest/handlers.h"
 
-#include <strings.h>
-
 static bool wants_base64(const struct execute_request *execute)
 {
-    return execute->encoding && strcasecmp(execute->encoding, "base64") == 0;
+    bool is_binary = false;
+    return encoding_read(execute->encoding, &is_binary, NULL) == 0 && is_binary;
 }
 
 int rest_execute(struct api_request *request, struct error *err)

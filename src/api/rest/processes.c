@@ -2,17 +2,6 @@
 #include "api/rest/handlers.h"
 #include "base/text.h"
 
-#include <strings.h>
-
-static int read_encoding(const char *encoding, bool *is_base64, struct error *err)
-{
-    *is_base64 = encoding && strcasecmp(encoding, "base64") == 0;
-    if (encoding && !*is_base64 && strcasecmp(encoding, "utf-8") != 0)
-        return error_fail(err, ERROR_INVALID_REQUEST,
-                          "\"encoding\" must be \"utf-8\" or \"base64\"");
-    return 0;
-}
-
 /* A size, or true for the default one. */
 static int read_terminal(json_t *terminal, struct process_request *out, struct error *err)
 {
@@ -108,7 +97,7 @@ int rest_stream_output(struct api_request *request, struct error *err)
 
     TRY(rest_read_number(request, "pid", INT32_MAX, &pid, err));
     TRY(rest_find_sandbox(request, fields, &reading, &box, err));
-    TRY(read_encoding(reading.encoding, &is_base64, err));
+    TRY(encoding_read(reading.encoding, &is_base64, err));
 
     /* An EventSource that reconnects asks for the same URL, and says here how far it got. */
     const char *resumed = http_header(request->http, "Last-Event-ID");
@@ -140,7 +129,7 @@ int rest_send_input(struct api_request *request, struct error *err)
 
     TRY(rest_read_number(request, "pid", INT32_MAX, &pid, err));
     TRY(fields_read(request->json, "", fields, &input, err));
-    TRY(read_encoding(input.encoding, &is_base64, err));
+    TRY(encoding_read(input.encoding, &is_base64, err));
     if (!input.data.data && !input.close)
         return error_fail(err, ERROR_INVALID_REQUEST, "give \"data\", \"close\": true, or both");
     if (is_base64 && base64_decode(&decoded, input.data) < 0)

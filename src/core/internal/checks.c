@@ -5,7 +5,6 @@
 
 #include <math.h>
 #include <string.h>
-#include <strings.h>
 
 #define MAX_FILES 4096
 #define MAX_VARIABLES 1024
@@ -89,15 +88,6 @@ int check_session_name(const char *name, struct error *err)
     struct slice text = slice_of(name);
     if (text.size == 0 || !utf8_is_valid(text) || utf8_count(text) > MAX_SESSION_NAME)
         return invalid(err, "session must be a name of 1 to %d characters", MAX_SESSION_NAME);
-    return 0;
-}
-
-int check_encoding(const char *encoding, bool *is_binary, struct error *err)
-{
-    *is_binary = encoding && strcasecmp(encoding, "base64") == 0;
-    if (encoding && !*is_binary && strcasecmp(encoding, "utf-8") != 0 &&
-        strcasecmp(encoding, "utf8") != 0)
-        return invalid(err, "encoding must be \"utf-8\" or \"base64\", not \"%.64s\"", encoding);
     return 0;
 }
 

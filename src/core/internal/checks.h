@@ -26,7 +26,6 @@ int check_path(const char *field, const char *path, struct error *err);
 int check_files(const struct pairs *files, struct error *err);
 int check_argv(const struct strings *argv, struct error *err);
 int check_session_name(const char *name, struct error *err);
-int check_encoding(const char *encoding, bool *is_binary, struct error *err);
 
 /* Each adds KEY=VALUE to `out`. */
 int check_env(const struct pairs *env, struct strings *out, struct error *err);

@@ -149,7 +149,7 @@ int order_call(struct core *core, const char *language, const struct execute_req
                           "give exactly one of code (source), command (a shell line) and argv");
     if (request->cwd)
         TRY(check_path("cwd", request->cwd, err));
-    TRY(check_encoding(request->encoding, &out->is_binary, err));
+    TRY(encoding_read(request->encoding, &out->is_binary, err));
     TRY(check_output_cap(core, request->max_output_bytes, &out->max_output_bytes, err));
     TRY(check_env(&request->env, &out->env, err));
     TRY(check_files(&request->files, err));
