@@ -23,6 +23,7 @@ from clients.mcp_wire import (
     tool_call,
 )
 from harness import PATIENCE, Server, wait_until
+from sdk.support import is_running
 
 HANDSHAKE_REVISIONS = ["2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"]
 MAX_MESSAGE = 32 << 20
@@ -265,13 +266,7 @@ def test_a_stdio_servers_sandboxes_end_with_it(binary, ending):
     marker = f"600.{mcp.process.pid}"
 
     def is_alive():
-        for path in Path("/proc").glob("[0-9]*/cmdline"):
-            try:
-                if path.read_bytes() == f"sleep\0{marker}\0".encode():
-                    return True
-            except OSError:
-                continue
-        return False
+        return is_running(f"sleep {marker}")
 
     mcp.ask(initialize())
     mcp.fields("create_sandbox", name="brief", language="bash")

@@ -1,6 +1,7 @@
 """What a server and its sandboxes look like from the host."""
 
 import contextlib
+import glob
 import os
 import re
 from pathlib import Path
@@ -17,9 +18,9 @@ def as_user(uid=ORDINARY_UID):
 
 def read_children(pid):
     found = []
-    for task in Path(f"/proc/{pid}/task").glob("*"):
+    for listing in glob.glob(f"/proc/{pid}/task/*/children"):  # Path.glob fails if it exits.
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-            found += map(int, (task / "children").read_text().split())
+            found += map(int, Path(listing).read_text().split())
     return found
 
 

@@ -1,6 +1,7 @@
 """What the tests of the SDKs, the command line and the packages share."""
 
 import contextlib
+import glob
 import http.server
 import json
 import random
@@ -44,7 +45,7 @@ def unique_sleep():
 def is_running(command):
     """Local sandboxes' processes can be seen from the host."""
     wanted = command.replace(" ", "\0").encode() + b"\0"
-    for path in Path("/proc").glob("[0-9]*/cmdline"):
+    for path in map(Path, glob.glob("/proc/[0-9]*/cmdline")):
         with contextlib.suppress(OSError):
             if path.read_bytes() == wanted:
                 return True

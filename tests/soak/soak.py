@@ -24,19 +24,11 @@ from pathlib import Path
 
 import harness.server
 from harness import ROOT, Api, Server, wait_until
+from local.host import children, descendants
 from soak.work import WEIGHTS, WrongResultError
 
 STREAMS_PER_SANDBOX = 100
 MEMORY_SLACK_MIB = 24  # What malloc keeps for its arenas, and the reasons for recent endings.
-
-
-def children(pid):
-    listed = subprocess.run(["pgrep", "-P", str(pid)], capture_output=True).stdout
-    return [int(child) for child in listed.split()]
-
-
-def descendants(pid):
-    return [found for child in children(pid) for found in [child, *descendants(child)]]
 
 
 def own_cgroups():
@@ -86,9 +78,9 @@ class Soak:
         return self.server.api.post("/api/v1/run", {"language": "sh", "code": ""}).status == 200
 
     def inject(self, fault):
+        self.note_cgroups()
         self.calm.clear()
         self.faults += 1
-        self.note_cgroups()
         fault()
         self.tally[fault.__name__] += 1
         self.faults += 1
@@ -198,6 +190,7 @@ class Soak:
         print(
             f"{self.options.sandboxes} sandboxes in {time.monotonic() - began:.0f} s:", self.tally
         )
+        assert self.tally["cut by a fault"], "the faults met no running call"
         self.streams_at_once()
         last = self.resources_at_rest()
         print(f"at the start: {first}\nat the end:   {last}")
