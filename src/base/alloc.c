@@ -4,6 +4,10 @@
 #include <stdio.h>
 #include <string.h>
 
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
 static void *or_abort(void *memory)
 {
     if (!memory) {
@@ -48,4 +52,11 @@ char *xformat(const char *format, ...)
     int size = vasprintf(&text, format, arguments);
     va_end(arguments);
     return or_abort(size < 0 ? NULL : text);
+}
+
+void alloc_trim(void)
+{
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
 }

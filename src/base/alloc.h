@@ -16,3 +16,6 @@ char *xstrdup(const char *text);
 /* Copies exactly `size` bytes, and adds a NUL. */
 RETURNS_MEMORY char *xmemdup(const void *bytes, size_t size);
 RETURNS_MEMORY char *xformat(const char *format, ...) PRINTF_LIKE(1, 2);
+
+/* Returns freed memory to the system. Left alone, glibc would keep that of the busiest moment. */
+void alloc_trim(void);

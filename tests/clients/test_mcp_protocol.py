@@ -23,7 +23,7 @@ from clients.mcp_wire import (
     tool_call,
 )
 from harness import PATIENCE, Server, wait_until
-from sdk.support import is_running
+from sdk import support
 
 HANDSHAKE_REVISIONS = ["2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"]
 MAX_MESSAGE = 32 << 20
@@ -266,7 +266,7 @@ def test_a_stdio_servers_sandboxes_end_with_it(binary, ending):
     marker = f"600.{mcp.process.pid}"
 
     def is_alive():
-        return is_running(f"sleep {marker}")
+        return support.is_running(f"sleep {marker}")
 
     mcp.ask(initialize())
     mcp.fields("create_sandbox", name="brief", language="bash")

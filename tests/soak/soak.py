@@ -28,7 +28,9 @@ from local.host import children, descendants
 from soak.work import WEIGHTS, WrongResultError
 
 STREAMS_PER_SANDBOX = 100
-MEMORY_SLACK_MIB = 24  # What malloc keeps for its arenas, and the reasons for recent endings.
+MEMORY_SLACK_MIB = (
+    16  # The ends of malloc's arenas, cached stacks, and the reasons for recent endings.
+)
 
 
 def own_cgroups():

@@ -7,6 +7,7 @@
 #include "core/internal/start.h"
 
 #define ROUND_MS 500
+#define ROUNDS_PER_TRIM 16
 
 /* A connection may be a stream through the Kubernetes API server, which is not free to keep. */
 #define EXTRA_LINK_US 60000000
@@ -87,9 +88,12 @@ static void give_up_start(struct instance *instance, UNUSED bool seems_over)
 static void *patrol(void *argument)
 {
     struct janitor *janitor = argument;
-    do
+    unsigned round = 0;
+    do {
         registry_survey(janitor->core->registry, look_at);
-    while (io_wait(janitor->stop.fd, POLLIN, deadline_in_ms(ROUND_MS)) == -ETIMEDOUT);
+        if (++round % ROUNDS_PER_TRIM == 0)
+            alloc_trim();
+    } while (io_wait(janitor->stop.fd, POLLIN, deadline_in_ms(ROUND_MS)) == -ETIMEDOUT);
     registry_survey(janitor->core->registry, give_up_start);
     return NULL;
 }
