@@ -54,6 +54,17 @@ char *xformat(const char *format, ...)
     return or_abort(size < 0 ? NULL : text);
 }
 
+/* malloc_trim does not shrink a thread's arena. Only free does, past a threshold that would grow
+ * by itself, and never for a chunk that goes to a fast bin. */
+void alloc_tune(void)
+{
+#ifdef __GLIBC__
+    mallopt(M_TRIM_THRESHOLD, 512 << 10);
+    mallopt(M_MMAP_THRESHOLD, 1 << 20);
+    mallopt(M_MXFAST, 0);
+#endif
+}
+
 void alloc_trim(void)
 {
 #ifdef __GLIBC__

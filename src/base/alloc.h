@@ -17,5 +17,7 @@ char *xstrdup(const char *text);
 RETURNS_MEMORY char *xmemdup(const void *bytes, size_t size);
 RETURNS_MEMORY char *xformat(const char *format, ...) PRINTF_LIKE(1, 2);
 
-/* Returns freed memory to the system. Left alone, glibc would keep that of the busiest moment. */
+/* Left alone, glibc keeps the memory of the busiest moment. With the first of these called at the
+ * start and the second now and then, what is free goes back to the system. */
+void alloc_tune(void);
 void alloc_trim(void);

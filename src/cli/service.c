@@ -194,6 +194,7 @@ int service_open(const struct arguments *arguments, enum service_kind kind, stru
     TRY(start_log(configuration, kind, err));
     TRY(load_runtimes(service, err));
     raise_open_file_limit();
+    alloc_tune();
     TRY(open_backend(service, kind, err));
 
     /* Until here a signal ends the process, which has nothing to clean up and may be waiting. */

@@ -181,6 +181,17 @@ class Soak:
 
         return wait_until(settled, "the server to come to rest", 300)
 
+    def expect_return_to(self, most):
+        """Idle connections to a cluster are closed only by a later call, such as a sweep's."""
+        until = time.monotonic() + 400
+        while True:
+            last = self.resources_at_rest()
+            grown = [f"{name} grew" for name in most if last[name] > most[name]]
+            if not grown or time.monotonic() > until:
+                break
+        print("at the end:  ", last)
+        self.wrong += grown
+
     def run(self):
         for work in WEIGHTS:  # So that the pool warms the same runtimes as it will at the end.
             work(self.server.api, "token")
@@ -194,11 +205,8 @@ class Soak:
         )
         assert self.tally["cut by a fault"], "the faults met no running call"
         self.streams_at_once()
-        last = self.resources_at_rest()
-        print(f"at the start: {first}\nat the end:   {last}")
-
-        first["memory_mib"] += MEMORY_SLACK_MIB
-        self.wrong += [f"{name} grew" for name in first if last[name] > first[name]]
+        print("at the start:", first)
+        self.expect_return_to(first | {"memory_mib": first["memory_mib"] + MEMORY_SLACK_MIB})
         self.server.stop()
         wait_until(lambda: self.count_cgroups() == 0, "the cgroups to go")
 

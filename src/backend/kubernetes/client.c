@@ -15,10 +15,17 @@
 #define MAX_REPLY_SIZE ((size_t)256 << 20)
 #define MAX_REFUSAL_SIZE ((size_t)16 << 10)
 #define MAX_IDLE_CONNECTIONS 16
+#define IDLE_CONNECTION_MS 30000
 #define CALL_TIMEOUT_MS 30000
 #define SHORT_TIMEOUT_MS 5000
 #define OUTAGE_PATIENCE_MS 10000
 #define WATCH_SECONDS 300
+
+/* A handle keeps its connection open. */
+struct idle_handle {
+    CURL *curl;
+    struct deadline until;
+};
 
 struct client {
     const struct kubeconfig *config;
@@ -28,7 +35,7 @@ struct client {
     atomic_bool is_stopped, was_reached;
 
     pthread_mutex_t lock;
-    CURL *idle[MAX_IDLE_CONNECTIONS]; /* A handle keeps its connection open. */
+    struct idle_handle idle[MAX_IDLE_CONNECTIONS]; /* The longest idle first. */
     size_t idle_count;
 };
 
@@ -49,10 +56,15 @@ static struct metric requests = { METRIC_COUNTER,
                                   "Requests to the API server; status 0 is no answer.",
                                   { "verb", "status" } };
 
+/* It also closes what a busier time left open, all but the handle that it gives. */
 static CURL *take_handle(struct client *client)
 {
     LOCK_SCOPE(&client->lock);
-    return client->idle_count ? client->idle[--client->idle_count] : curl_easy_init();
+    while (client->idle_count > 1 && deadline_passed(client->idle[0].until)) {
+        curl_easy_cleanup(client->idle[0].curl);
+        memmove(client->idle, client->idle + 1, --client->idle_count * sizeof *client->idle);
+    }
+    return client->idle_count ? client->idle[--client->idle_count].curl : curl_easy_init();
 }
 
 static void exchange_clear(struct exchange *exchange)
@@ -62,7 +74,8 @@ static void exchange_clear(struct exchange *exchange)
         curl_easy_reset(exchange->curl);
         LOCK_SCOPE(&client->lock);
         if (client->idle_count < MAX_IDLE_CONNECTIONS)
-            client->idle[client->idle_count++] = MOVE(exchange->curl);
+            client->idle[client->idle_count++] =
+                (struct idle_handle){ MOVE(exchange->curl), deadline_in_ms(IDLE_CONNECTION_MS) };
     }
     curl_easy_cleanup(exchange->curl);
     curl_slist_free_all(exchange->headers);
@@ -335,7 +348,7 @@ void client_stop(struct client *client)
 void client_close(struct client *client)
 {
     while (client->idle_count)
-        curl_easy_cleanup(client->idle[--client->idle_count]);
+        curl_easy_cleanup(client->idle[--client->idle_count].curl);
     if (client->transport)
         transport_close(client->transport);
     bell_close(&client->stopped);
