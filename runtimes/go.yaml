@@ -4,7 +4,11 @@ image: golang:1.25-bookworm
 
 file: main.go
 probe: package main; import "os"; func main() { os.Stdout.WriteString("ok\n") }
-compile: go build -ldflags=-w -o {directory}/main {file}
+# The cache's index of the standard packages saves a quarter of the time. It fails any build that
+# would add to it, so the last word goes to a build without it.
+compile: >-
+  { [ ! -e go.mod ] && GODEBUG= go build -ldflags=-w -o {directory}/main {file} 2>/dev/null; } ||
+  go build -ldflags=-w -o {directory}/main {file}
 helpers: ["*.go", go.mod]
 run: ["{directory}/main"]
 env:
@@ -15,7 +19,8 @@ programs: [go]
 install: apt install golang-go
 
 cache_fill: |
-  export GOCACHE="$PWD" GOTOOLCHAIN=local GODEBUG=goindex=0
+  export GOCACHE="$PWD" GOTOOLCHAIN=local
+  go list std > /dev/null
   go build \
       bufio bytes container/... context crypto/md5 crypto/rand crypto/sha1 crypto/sha256 \
       encoding/base64 encoding/binary encoding/csv encoding/hex encoding/json errors flag fmt \

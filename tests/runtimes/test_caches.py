@@ -83,6 +83,19 @@ func main() { fmt.Println(base32.StdEncoding.EncodedLen(5), ascii85.MaxEncodedLe
 
 
 @pytest.mark.slow
+def test_go_builds_what_its_caches_index_cannot_hold(api):
+    box = cached_sandbox(api, "go", "GOCACHE")
+    wrong = box.execute(code="package main\nfunc main() { missing() }", **PATIENT)
+    assert wrong["outcome"] == "compile_error" and wrong["output"].count("undefined: missing") == 1
+
+    box.write("go.mod", "module app\n")
+    box.write("words/words.go", 'package words\nconst Hello = "hello"\n')
+    box.sh("mkdir tool; touch -d yesterday words/words.go")  # Only settled files are indexed.
+    code = 'package main\nimport ("app/words"; "fmt")\nfunc main() { fmt.Print(words.Hello) }'
+    assert box.output(code=code, cwd="tool", **PATIENT) == "hello"
+
+
+@pytest.mark.slow
 def test_the_cpp_cache_holds_headers_that_the_compiler_takes(api):
     box = cached_sandbox(api, "cpp", "SANDBOXED_CPP_HEADERS")
     for includes in ("<bits/stdc++.h>\n#include <iostream>", "<cmath>\n#include <iostream>"):
