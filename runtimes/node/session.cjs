@@ -329,7 +329,13 @@ function main() {
   Object.assign(globalThis, { module, exports: module.exports });
   Object.assign(globalThis, { __filename: filename, __dirname: process.cwd() });
 
-  const worker = new threads.Worker(__filename, { workerData: running, stdout: true, stderr: true });
+  const worker = new threads.Worker(__filename, {
+    workerData: running,
+    stdout: true,
+    stderr: true,
+    // Node 24 would reserve 512 MiB, all of which counts where an rlimit stands in for a cgroup.
+    resourceLimits: { codeRangeSizeMb: 16 },
+  });
   worker.on("message", (request) => session.receive(request));
 }
 

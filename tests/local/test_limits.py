@@ -65,7 +65,9 @@ def test_processes(api, neighbour):
     box = create(api, processes=24)
     bomb = "import os\nwhile True: os.fork()"
     result = box.execute(code=bomb)
-    assert not result["success"] and "24 processes" in result["error"], result
+    assert not result["success"], result
+    if box.created["enforced"]["memory"]:  # Only a cgroup counts the forks that it refuses.
+        assert "24 processes" in result["error"], result
     assert neighbour.sh("echo up") == "up\n"
 
 

@@ -156,9 +156,9 @@ def test_drivers_in_other_versions(start_server, age):
         "python": other | {"programs": [prefix / "bin/python3"], "preload": ["fractions"]},
         "node": other | {"programs": [prefix / "bin/node"]},
     }
-    api = start_server(
-        config={"runtimes": runtimes, "pool": {"size": 1, "runtimes": ["python"]}}
-    ).api
+    config = {"runtimes": runtimes, "pool": {"size": 1, "runtimes": ["python"]}}
+    # Rlimits are the harder case, since they count the memory that is only reserved.
+    api = start_server(config=config | {"local": {"cgroups": False}}).api
 
     box = warm_sandbox(api, files={"own.mjs": "export default 1"})
     result = box.execute(code="import sys; print(sys.prefix, 'fractions' in sys.modules); 1 / 0")
