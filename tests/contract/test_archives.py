@@ -154,6 +154,11 @@ def test_a_broken_archive_is_refused_and_leaves_no_half_file(box):
     assert box.sh("cat broken/blob 2>/dev/null | wc -c") == "0\n"
 
 
+def test_a_zip_whose_name_is_not_the_utf8_it_claims_is_refused(box):
+    archive = zipped({"é": file()}).replace("é".encode(), b"\xff\xfe")
+    assert "send a tar" in put(box, archive, "misnamed").expect(400)["error"]
+
+
 def test_only_deflate_is_unpacked(box):
     out = io.BytesIO()
     with zipfile.ZipFile(out, "w", zipfile.ZIP_LZMA) as archive:
