@@ -206,8 +206,8 @@ def test_waiting_for_connections_does_not_keep_a_sandbox_alive(networked):
     wait_until(lambda: not is_listed())
 
 
-HOLD = """
-import os, select, socket
+CONNECTING = """
+import os, select, socket, time
 port = int(os.environ["http_proxy"].rpartition(":")[2])
 def connect():
     proxy = socket.create_connection(("127.0.0.1", port))
@@ -215,6 +215,9 @@ def connect():
     return proxy
 def status(proxy):
     return proxy.recv(99)[9:12].decode()
+"""
+
+HOLD = f"""{CONNECTING}
 held = []
 for _ in range(2):
     held.append(connect())
@@ -240,12 +243,9 @@ def test_connections_are_bounded(start_server, echo, limit, then, want):
     assert box.output(code=HOLD, env={"PORT": str(echo), "THEN": then}).split() == want
 
 
-FALL_SILENT = """
-import os, socket, time
-port = int(os.environ["http_proxy"].rpartition(":")[2])
-proxy = socket.create_connection(("127.0.0.1", port))
-proxy.sendall(b"CONNECT a.test:%s HTTP/1.1\\r\\n\\r\\n" % os.environb[b"PORT"])
-proxy.recv(99)
+FALL_SILENT = f"""{CONNECTING}
+proxy = connect()
+status(proxy)
 for _ in range(25):
     time.sleep(0.1)
     last_word = time.monotonic()
@@ -263,14 +263,11 @@ def test_a_connection_is_reset_only_after_its_silence(start_server, echo):
     assert float(box.output(code=FALL_SILENT, env={"PORT": str(echo)})) >= 2
 
 
-TAKE_ALL = """
-import os, socket, time
-port = int(os.environ["http_proxy"].rpartition(":")[2])
+TAKE_ALL = f"""{CONNECTING}
 silent = [socket.create_connection(("127.0.0.1", port)) for _ in range(3)]
 held = []
-while not held or held[-1].recv(99)[9:12] == b"200":
-    held.append(socket.create_connection(("127.0.0.1", port)))
-    held[-1].sendall(b"CONNECT a.test:%s HTTP/1.1\\r\\n\\r\\n" % os.environb[b"PORT"])
+while not held or status(held[-1]) == "200":
+    held.append(connect())
 os.write(1, b"%d" % (len(held) - 1))
 time.sleep(600)
 """

@@ -28,9 +28,7 @@ from local.host import children, descendants
 from soak.work import WEIGHTS, WrongResultError
 
 STREAMS_PER_SANDBOX = 100
-MEMORY_SLACK_MIB = (
-    16  # The ends of malloc's arenas, cached stacks, and the reasons for recent endings.
-)
+MEMORY_SLACK_MIB = 16  # What malloc keeps, cached stacks, and the reasons for recent endings.
 
 
 def own_cgroups():

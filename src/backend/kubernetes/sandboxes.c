@@ -158,8 +158,7 @@ int sandboxes_claim(struct backend *backend, struct record *record, struct error
     struct cluster *cluster = CLUSTER_OF(backend);
     TRY(admit(cluster, &record->shape, err));
 
-    /* A warm pod is running and connected, so neither `await` nor `dial` would hold its code back.
-     */
+    /* A warm pod is already connected, so neither `await` nor `dial` would hold its code back. */
     if (!cluster->settings->allow_unenforced_network &&
         network_check(cluster->network, &record->shape, DEADLINE_NOW, NULL) < 0)
         return error_fail(err, ERROR_NOT_FOUND, "no warm pod is known to be closed");
