@@ -57,6 +57,12 @@ def guests(server):
     return children(launcher(server))
 
 
+def await_restart(server):
+    """The counter tells of the old launcher's death. /ready waits for the new one's start."""
+    wait_until(lambda: b"launcher_restarts_total 1" in server.api.get("/metrics").body, "a restart")
+    server.api.get("/ready").expect(200)
+
+
 def cgroups_of(pid):
     """The directories of a sandbox's cgroup, one for each hierarchy."""
     lines = Path(f"/proc/{pid}/cgroup").read_text()

@@ -95,7 +95,7 @@ def test_a_killed_launcher_is_replaced(server, victim):
 
     assert result["outcome"] == "lost" and not result["success"], result
     footprint.await_gone()
-    wait_until(lambda: b"launcher_restarts_total 1" in server.api.get("/metrics").body, "a restart")
+    host.await_restart(server)
     assert "launcher" in box.try_execute(argv=["true"]).expect(404)["error"]
     assert server.api.run("bash", command="echo again")["stdout"] == "again\n"
 

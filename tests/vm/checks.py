@@ -82,7 +82,7 @@ def check_root():
 
     create(server)
     os.kill(host.janitor(server), 9)
-    wait_until(lambda: b"restarts_total 1" in server.api.get("/metrics").body, "a restart")
+    host.await_restart(server)
     create(server)
     server.stop()
     assert subgroups(home) == []
@@ -93,6 +93,7 @@ def check_rootless():
     home = make_cgroup("delegated", UID)
     prefix = [*inside(home), *host.as_user(UID)]
     bystander = subprocess.Popen([*prefix, "sleep", "1000"])
+    wait_until((home / "cgroup.procs").read_text, "the bystander to join")
     first = start(["prlimit", "--rtprio=95", "--nice=39", *prefix])  # As for the group "audio".
     box, _ = create(first)
     assert box.sh("ulimit -Hr; ulimit -He").split() == ["0", "0"]
