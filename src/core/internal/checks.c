@@ -58,19 +58,15 @@ int check_files(const struct pairs *files, struct error *err)
     return 0;
 }
 
-/* What execve will take. */
-static int check_sizes(const char *field, const struct strings *list, struct error *err)
+/* What execve will take. `size` is an item's, with its NUL. */
+static int count_item(const char *field, size_t size, size_t *total, struct error *err)
 {
-    size_t total = 0;
-    for (size_t i = 0; i < list->count; i++) {
-        size_t size = strlen(list->items[i]) + 1;
-        total += size;
-        if (size > MAX_ARGUMENT_SIZE || total > MAX_LIST_SIZE)
-            return error_fail(err, ERROR_TOO_LARGE,
-                              "%s may hold %zu MiB, and each item less than %zu KiB: put large "
-                              "data in a file or in stdin",
-                              field, MAX_LIST_SIZE >> 20, MAX_ARGUMENT_SIZE >> 10);
-    }
+    *total += size;
+    if (size > MAX_ARGUMENT_SIZE || *total > MAX_LIST_SIZE)
+        return error_fail(err, ERROR_TOO_LARGE,
+                          "%s may hold %zu MiB, and each item less than %zu KiB: put large data in "
+                          "a file or in stdin",
+                          field, MAX_LIST_SIZE >> 20, MAX_ARGUMENT_SIZE >> 10);
     return 0;
 }
 
@@ -80,7 +76,9 @@ int check_argv(const struct strings *argv, struct error *err)
         return invalid(err, "argv must begin with the name of a program");
     if (argv->count > MAX_ARGUMENTS)
         return invalid(err, "argv may have %d items", MAX_ARGUMENTS);
-    return check_sizes("argv", argv, err);
+    for (size_t i = 0, total = 0; i < argv->count; i++)
+        TRY(count_item("argv", strlen(argv->items[i]) + 1, &total, err));
+    return 0;
 }
 
 int check_session_name(const char *name, struct error *err)
@@ -91,6 +89,7 @@ int check_session_name(const char *name, struct error *err)
     return 0;
 }
 
+/* Each name is compared with all before it, so callers bound the sizes first. */
 static int add_pairs(const char *field, const struct pairs *pairs, size_t max_count,
                      struct strings *out, struct error *err)
 {
@@ -109,19 +108,26 @@ static int add_pairs(const char *field, const struct pairs *pairs, size_t max_co
     return 0;
 }
 
+static size_t pair_length(const struct pair *pair)
+{
+    return strlen(pair->key) + strlen("=") + pair->value.size;
+}
+
 int check_env(const struct pairs *env, struct strings *out, struct error *err)
 {
-    TRY(add_pairs("env", env, MAX_VARIABLES, out, err));
-    return check_sizes("env", out, err);
+    for (size_t i = 0, total = 0; i < env->count; i++)
+        TRY(count_item("env", pair_length(&env->items[i]) + 1, &total, err));
+    return add_pairs("env", env, MAX_VARIABLES, out, err);
 }
 
 int check_notes(const struct pairs *notes, struct strings *out, struct error *err)
 {
-    TRY(add_pairs("metadata", notes, MAX_NOTES, out, err));
-    scoped_free char *all = strings_join(out, "");
-    if (strlen(all) > MAX_NOTE_SIZE)
+    size_t total = 0;
+    for (size_t i = 0; i < notes->count; i++)
+        total += pair_length(&notes->items[i]);
+    if (total > MAX_NOTE_SIZE)
         return error_fail(err, ERROR_TOO_LARGE, "metadata may hold %zu KiB", MAX_NOTE_SIZE >> 10);
-    return 0;
+    return add_pairs("metadata", notes, MAX_NOTES, out, err);
 }
 
 /* Up to 63 characters of `alphabet`, with those of `inner` allowed between the first and last. */
