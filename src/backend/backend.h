@@ -55,11 +55,12 @@ struct backend_ops {
     /* Stores new deadlines. */
     int (*update)(struct backend *backend, const struct record *record, struct error *err);
 
-    /* -ENOENT only once the store itself, and not a cache of it, has said so. */
-    int (*find)(struct backend *backend, const char *id, struct record *out, struct error *err);
+    /* `fresh` reads the store itself, where otherwise a cache that holds all of this server's own
+     * writes will do. -ENOENT only once the store has said so. */
+    int (*find)(struct backend *backend, const char *id, bool fresh, struct record *out,
+                struct error *err);
 
-    /* Visit the claimed sandboxes that have not ended, and the warm ones. `fresh` reads the store
-     * itself, where otherwise a cache that holds all of this server's own writes will do. */
+    /* Visit the claimed sandboxes that have not ended, and the warm ones. */
     int (*list)(struct backend *backend, bool fresh, record_visitor *visit, void *context,
                 struct error *err);
     void (*list_warm)(struct backend *backend, record_visitor *visit, void *context);

@@ -22,7 +22,7 @@ static int dial_for_egress(void *context, const char *id, struct deadline until,
     struct core *core = context;
     struct backend *backend = core->backend;
     scoped_record struct record record = { 0 };
-    int result = backend->ops->find(backend, id, &record, err);
+    int result = backend->ops->find(backend, id, false, &record, err);
     if (result == -ENOENT || record.status == SANDBOX_ENDED)
         return fail_as_ended(id, "it has ended", err);
     TRY(result);

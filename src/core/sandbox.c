@@ -48,7 +48,7 @@ int sandbox_create(const struct caller *caller, const struct create_request *req
     TRY(start_sandbox(caller, &spec, &box->instance, err));
 
     /* What is enforced is known only now. The sandbox is made whether or not this works. */
-    if (backend->ops->find(backend, box->instance->record.id, &box->record, NULL) < 0)
+    if (backend->ops->find(backend, box->instance->record.id, false, &box->record, NULL) < 0)
         box->record = record_copy(&box->instance->record);
     box->record.status = box->instance->is_claimed ? SANDBOX_RUNNING : SANDBOX_STARTING;
     *out = MOVE(box);
@@ -168,10 +168,11 @@ int sandbox_change(struct sandbox *box, const struct change_request *request, st
     TRY(call_admit(&call, &box->party, CALL_ERRAND, err));
     TRY(call_connect(&call, instance, err));
 
+    /* The whole record is written back, so it must have what other replicas have changed. */
     LOCK_SCOPE(&instance->changing);
     scoped_record struct record record = { 0 };
     struct message renewal = { .type = MESSAGE_RENEW };
-    int result = backend->ops->find(backend, instance->record.id, &record, err);
+    int result = backend->ops->find(backend, instance->record.id, true, &record, err);
     TRY(result == -ENOENT ? call_fail_as_cut(&call, err) : result);
     TRY(plan_change(core, request, &record, &renewal, err));
 

@@ -2,7 +2,8 @@ import os
 
 import pytest
 
-from cluster.kube import Namespace, unique
+from cluster.kube import Namespace, unique, write_kubeconfig
+from cluster.relay import plain_relay
 
 
 @pytest.fixture(scope="session")
@@ -16,7 +17,7 @@ def namespace():
 def on_cluster(start_server, namespace):
     made = []
 
-    def start(config=None, instance=None, within=namespace, env=None, **kubernetes):
+    def start(config=None, instance=None, within=namespace, env=None, prefix=(), **kubernetes):
         """Other keywords are settings under `kubernetes`."""
         instance = instance or unique("instance")
         small = {"cpu_request_ratio": 0.005, "memory_request_ratio": 0.02}
@@ -26,7 +27,8 @@ def on_cluster(start_server, namespace):
             "kubernetes": small | {"instance": instance} | kubernetes,
         }
         environment = {"SANDBOXED_BACKEND": "kubernetes", "KUBECONFIG": os.environ["KUBECONFIG"]}
-        server = start_server(config=settings | (config or {}), env=environment | (env or {}))
+        config, env = settings | (config or {}), environment | (env or {})
+        server = start_server(config=config, env=env, prefix=prefix)
         server.instance = instance
         made.append(server)
         return server
@@ -46,3 +48,12 @@ def serve(start_server, namespace):
 @pytest.fixture(scope="module")
 def module_serve(start_module_server, namespace):
     yield from on_cluster(start_module_server, namespace)
+
+
+@pytest.fixture(scope="module")
+def relay(tmp_path_factory):
+    """A server with its `environment` goes through it. It outlasts a test's servers."""
+    with plain_relay() as relay:
+        path = tmp_path_factory.mktemp("relay") / "config"
+        relay.environment = {"KUBECONFIG": write_kubeconfig(path, {"server": relay.url}, {})}
+        yield relay

@@ -1,9 +1,11 @@
-"""What may stand between a server and the real API server: a proxy that can throttle and cut."""
+"""What may stand between a server and the real API server: a proxy that throttles, cuts, loses."""
 
 import contextlib
+import re
 import select
 import socket
 import socketserver
+import subprocess
 import threading
 import time
 
@@ -20,6 +22,7 @@ class Relay(socketserver.ThreadingTCPServer):
         self.target, self.url = target, f"http://127.0.0.1:{self.server_address[1]}"
         self.clients, self.heads = [], []
         self.throttled, self.refusals_left = None, 0
+        self.unanswered = None  # Requests with this text arrive, but their replies are lost.
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
 
     def __exit__(self, *exception):
@@ -52,14 +55,29 @@ class Passage(socketserver.BaseRequestHandler):
     def handle(self):
         relay, client = self.server, self.request
         relay.clients.append(client)
+        loses_replies = False
         with contextlib.suppress(OSError), socket.create_connection(relay.target) as upstream:
             while True:
                 source = select.select([client, upstream], [], [])[0][0]
                 if not (chunk := source.recv(1 << 16)):
                     return
                 if source is upstream:
-                    client.sendall(chunk)
+                    client.sendall(b"" if loses_replies else chunk)
                 elif answer := relay.answer(chunk):
                     client.sendall(answer)
                 else:
+                    loses_replies |= bool(relay.unanswered and relay.unanswered in chunk)
                     upstream.sendall(chunk)
+
+
+@contextlib.contextmanager
+def plain_relay(prefix=""):
+    """One that can read what it passes on: `kubectl proxy` adds the TLS and the credentials."""
+    command = ["kubectl", "proxy", "--port=0", f"--api-prefix={prefix}/", "--reject-paths=^$"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as proxy:
+        try:
+            port = int(re.search(rb":(\d+)", proxy.stdout.readline())[1])
+            with Relay(("127.0.0.1", port)) as relay:
+                yield relay
+        finally:
+            proxy.kill()

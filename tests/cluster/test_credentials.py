@@ -1,9 +1,7 @@
 """Every way that kubectl has of reaching a cluster, against the real API server."""
 
 import base64
-import contextlib
 import json
-import re
 import socket
 import subprocess
 import time
@@ -12,13 +10,19 @@ import urllib.parse
 import pytest
 
 from cluster.kube import admin_config, needs_own_cluster, rule, unique, write_kubeconfig
-from cluster.relay import Relay
+from cluster.relay import Relay, plain_relay
 from harness import server_environment, wait_until
 
 PLUGIN = """#!/bin/sh
 cd "$(dirname "$0")" || exit
 echo "$1 $GREETING $KUBERNETES_EXEC_INFO" >> calls
 tee last < credential
+"""
+MOUNT_ACCOUNT = """
+mount -t tmpfs run /var/run
+mkdir -p /var/run/secrets/kubernetes.io
+ln -s "$0" /var/run/secrets/kubernetes.io/serviceaccount
+exec "$@"
 """
 
 
@@ -141,19 +145,47 @@ def test_a_plugin_runs_again_only_when_its_token_expires(connect, cluster, token
     assert len(calls()) == settled
 
 
-def test_a_rotated_token_file_is_read_again(connect, namespace, cluster, account, tmp_path):
+@pytest.fixture
+def from_a_kubeconfig(connect, cluster):
+    return lambda: connect(cluster, {"tokenFile": "token"})
+
+
+@pytest.fixture
+def from_a_pod(serve, cluster, tmp_path):
+    """A mount namespace and two variables are all that tells a server that it is in one."""
+    (tmp_path / "ca.crt").write_bytes(base64.b64decode(cluster["certificate-authority-data"]))
+    address = urllib.parse.urlsplit(cluster["server"])
+    environment = {
+        "KUBECONFIG": None,
+        "HOME": tmp_path,
+        "KUBERNETES_SERVICE_HOST": address.hostname,
+        "KUBERNETES_SERVICE_PORT": address.port,
+    }
+    prefix = ["unshare", "--mount", "sh", "-ec", MOUNT_ACCOUNT, tmp_path]
+    return lambda: serve(env=environment, prefix=prefix)
+
+
+@pytest.mark.parametrize(
+    "origin", ["from_a_kubeconfig", pytest.param("from_a_pod", marks=needs_own_cluster)]
+)
+def test_a_rotated_token_is_read_again(request, origin, namespace, account, tmp_path):
+    def put_token(token):
+        """In a new file, as the kubelet does."""
+        (tmp_path / "new").write_text(token)
+        (tmp_path / "new").replace(tmp_path / "token")
+
     anchor = unique("anchor")
     namespace.add("v1", "Secret", anchor)
     bound = ["--bound-object-kind=Secret", f"--bound-object-name={anchor}"]
-    (tmp_path / "token").write_text(namespace.kubectl("create", "token", account, *bound))
-    server = connect(cluster, {"tokenFile": "token"})
+    put_token(namespace.kubectl("create", "token", account, *bound))
+    server = request.getfixturevalue(origin)()
 
     namespace.kubectl("delete", "secret", anchor)
     wait_until(
         lambda: not is_ready(server) and "does not accept these credentials" in server.log,
         "the first token to be refused",
     )
-    (tmp_path / "token").write_text(namespace.token(account))
+    put_token(namespace.token(account))
     wait_until(lambda: is_ready(server), "the second token to be used", seconds=45)
 
 
@@ -171,20 +203,8 @@ def test_a_proxy_and_a_tls_server_name(connect, cluster, token):
         server.stop()
 
 
-@contextlib.contextmanager
-def relay_with_prefix():
-    command = ["kubectl", "proxy", "--port=0", "--api-prefix=/k8s/c-1/", "--reject-paths=^$"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as proxy:
-        try:
-            port = int(re.search(rb":(\d+)", proxy.stdout.readline())[1])
-            with Relay(("127.0.0.1", port)) as relay:
-                yield relay
-        finally:
-            proxy.kill()
-
-
 def test_a_path_prefix_throttling_and_cut_connections(connect):
-    with relay_with_prefix() as relay:
+    with plain_relay("/k8s/c-1") as relay:
         server = connect({"server": f"{relay.url}/k8s/c-1"}, {})
         relay.cut()
         sandbox = server.api.create("bash")

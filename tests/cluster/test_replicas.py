@@ -1,5 +1,6 @@
 """The cluster is the only store: replicas share everything, and instances nothing."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 from cluster.kube import Namespace, name_of
@@ -90,6 +91,27 @@ def test_sandboxes_outlive_a_killed_replica_in_any_namespace(serve):
     for field in ("sandbox_id", "namespace", "labels", "limits", "created_at", "expires_at"):
         assert found[field] == sandbox.created[field]
     through(second, sandbox).destroy()
+
+
+def test_a_replica_whose_watch_is_behind_does_not_undo_a_longer_lifetime(serve, relay):
+    relay.unanswered = b"watch=true"
+    informed = serve()
+    behind = serve(instance=informed.instance, env=relay.environment)
+
+    def lengthen_unseen(seconds):
+        sandbox = informed.api.create("bash")
+        behind.api.patch(sandbox.route, {"ttl_seconds": seconds}).expect(200)
+        longer = informed.api.patch(sandbox.route, {"ttl_seconds": 900}).expect(200)
+        return sandbox, longer["expires_at"], seconds
+
+    sandbox, expires_at, _ = lengthen_unseen(600)
+    changed = behind.api.patch(sandbox.route, {"idle_timeout_seconds": 500}).expect(200)
+    assert changed["expires_at"] == expires_at
+
+    sandbox, expires_at, seconds = with_growing_timeout(lengthen_unseen, first=2)
+    time.sleep(seconds)
+    assert behind.api.get(sandbox.route).expect(200)["expires_at"] == expires_at
+    assert sandbox.sh("echo alive") == "alive\n"
 
 
 def test_with_every_server_dead_a_sandbox_stops_at_its_deadline(serve, namespace):

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 from cluster.kube import name_of, unique
 from harness import server_environment, wait_until, with_growing_timeout
@@ -48,6 +49,29 @@ def test_a_dead_instances_unscheduled_pod_is_swept_and_a_live_ones_is_not(serve,
     wait_until(lambda: not namespace.pods_of(overdue), "the overdue pod to be swept")
     (pod,) = namespace.pods_of(patient)
     namespace.kubectl("delete", "pod", name_of(pod), "--wait=false")
+
+
+def test_a_pod_whose_server_died_halfway_through_its_claim_is_swept(serve, namespace, relay):
+    first = serve({"pool": {"size": 1, "runtimes": ["bash"]}}, env=relay.environment)
+    wait_until(lambda: namespace.pods_of(first, "offered"), "a warm pod")
+
+    relay.unanswered = b'"claimed"'
+    with ThreadPoolExecutor() as threads:
+        threads.submit(first.api.create, "bash")
+        try:
+            (pod,) = wait_until(
+                lambda: namespace.pods_of(first, "claimed"), "the claim's first half"
+            )
+        finally:
+            first.kill()
+
+    def call_it(seconds):
+        second = serve({"guest_timeout_seconds": seconds}, first.instance)
+        body = {"sandbox_id": pod["metadata"]["labels"]["sandboxed/id"], "command": "echo ran"}
+        assert "went away" in second.api.post("/api/v1/execute", body).json["error"]
+
+    with_growing_timeout(call_it, first=1)
+    wait_until(lambda: not namespace.pods_of(first, "claimed"), "the pod to be swept")
 
 
 def test_a_killed_private_servers_pod_ends_with_its_lease(binary, serve, namespace):

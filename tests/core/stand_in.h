@@ -107,8 +107,8 @@ static int stand_in_update(struct backend *backend, const struct record *record,
     return 0;
 }
 
-static int stand_in_find(struct backend *backend, const char *id, struct record *out,
-                         UNUSED struct error *err)
+static int stand_in_find(struct backend *backend, const char *id, UNUSED bool fresh,
+                         struct record *out, UNUSED struct error *err)
 {
     STAND_IN_LOCKED(backend);
     for (size_t i = 0; i < self->slot_count; i++) {

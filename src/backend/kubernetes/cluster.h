@@ -43,7 +43,8 @@ int sandboxes_await(struct backend *backend, struct record *record, struct deadl
 int sandboxes_offer(struct backend *backend, const struct record *warm, struct error *err);
 int sandboxes_claim(struct backend *backend, struct record *record, struct error *err);
 int sandboxes_update(struct backend *backend, const struct record *record, struct error *err);
-int sandboxes_find(struct backend *backend, const char *id, struct record *out, struct error *err);
+int sandboxes_find(struct backend *backend, const char *id, bool fresh, struct record *out,
+                   struct error *err);
 int sandboxes_list(struct backend *backend, bool fresh, record_visitor *visit, void *context,
                    struct error *err);
 void sandboxes_list_warm(struct backend *backend, record_visitor *visit, void *context);

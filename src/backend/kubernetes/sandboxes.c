@@ -204,10 +204,11 @@ static int find_cached(struct cluster *cluster, const char *id, struct record *o
     return 0;
 }
 
-int sandboxes_find(struct backend *backend, const char *id, struct record *out, struct error *err)
+int sandboxes_find(struct backend *backend, const char *id, bool fresh, struct record *out,
+                   struct error *err)
 {
     struct cluster *cluster = CLUSTER_OF(backend);
-    int result = find_cached(cluster, id, out);
+    int result = fresh && backend->is_shared ? -EAGAIN : find_cached(cluster, id, out);
     if (result == -EAGAIN && backend->is_shared && is_object_name(id)) {
         TRY(store_read_id(cluster->store, id, err));
         result = find_cached(cluster, id, out);

@@ -180,7 +180,8 @@ int table_update(struct backend *backend, const struct record *record, struct er
     return 0;
 }
 
-int table_find(struct backend *backend, const char *id, struct record *out, struct error *err)
+int table_find(struct backend *backend, const char *id, UNUSED bool fresh, struct record *out,
+               struct error *err)
 {
     struct table *table = table_of(backend);
     LOCK_SCOPE(&table->lock);

@@ -37,7 +37,8 @@ int table_await(struct backend *backend, struct record *record, struct deadline 
 int table_offer(struct backend *backend, const struct record *warm, struct error *err);
 int table_claim(struct backend *backend, struct record *record, struct error *err);
 int table_update(struct backend *backend, const struct record *record, struct error *err);
-int table_find(struct backend *backend, const char *id, struct record *out, struct error *err);
+int table_find(struct backend *backend, const char *id, bool fresh, struct record *out,
+               struct error *err);
 int table_list(struct backend *backend, bool fresh, record_visitor *visit, void *context,
                struct error *err);
 void table_list_warm(struct backend *backend, record_visitor *visit, void *context);

@@ -209,7 +209,7 @@ void instance_retire_as(struct instance *instance, const struct ending *ending)
     else if (ending->cause != ENDING_EXPIRED)
         instance_retire(instance, FATE_LOST, reason);
     else if (backend->needs_lease ||
-             backend->ops->find(backend, instance->record.id, &last, NULL) < 0)
+             backend->ops->find(backend, instance->record.id, false, &last, NULL) < 0)
         instance_retire(instance, FATE_EXPIRED, reason);
     else
         retire_as_expired(instance, &last);

@@ -286,6 +286,17 @@ static struct instance *obtain(struct registry *registry, const char *id,
     return instance && instance->is_stored ? instance_ref(instance) : NULL;
 }
 
+/* A cache may not have heard of a longer lifetime, so only the store can say that one is over. */
+static int read_record(struct backend *backend, const char *id, struct record *out,
+                       struct error *err)
+{
+    TRY(backend->ops->find(backend, id, false, out, err));
+    if (out->status == SANDBOX_ENDED || !is_overdue(out, NULL))
+        return 0;
+    record_clear(out);
+    return backend->ops->find(backend, id, true, out, err);
+}
+
 int registry_find(struct registry *registry, const char *tenant, const char *id,
                   struct instance **out, struct record *record, struct error *err)
 {
@@ -293,7 +304,7 @@ int registry_find(struct registry *registry, const char *tenant, const char *id,
     scoped(instance_unref) struct instance *instance = obtain(registry, id, NULL);
     scoped_record struct record found = { 0 };
 
-    int result = backend_counted("find", backend->ops->find(backend, id, &found, err));
+    int result = backend_counted("find", read_record(backend, id, &found, err));
     if (result < 0 && result != -ENOENT)
         return result;
     if (!instance && result == 0)
