@@ -7,37 +7,22 @@ is slow, which is why it does without pytest and keeps Python out of the sandbox
 import contextlib
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-from harness import Server, server_environment, wait_until
+from harness import ROOT, Api, Server, server_environment, wait_until
 from local import host
 from local.host import Footprint
+from vm import machine
+from vm.machine import JOB, RUNTIME_DIRECTORY, UID, inside, make_cgroup, subgroups
 
-JOB = host.CGROUPS / "job"
-BINARY = "/run/sandboxed"
-UID = 1000
-RUNTIME_DIRECTORY = Path(f"/run/user/{UID}")
+BINARY = "/usr/bin/sandboxed"
+KEY = "a-key-for-this-machine"
 LIMITS = {"memory_mb": 64, "processes": 12, "cpus": 0.5}
-
-
-def make_cgroup(name, owner=0):
-    path = JOB / name
-    path.mkdir()
-    for each in [path, *path.glob("cgroup.*")]:
-        os.chown(each, owner, owner)
-    return path
-
-
-def inside(cgroup):
-    return ["sh", "-c", f'echo 0 > {cgroup}/cgroup.procs && exec "$@"', "-"]
-
-
-def subgroups(cgroup):
-    return [path.name for path in cgroup.iterdir() if path.is_dir()]
 
 
 def start(prefix):
@@ -113,37 +98,9 @@ def check_rootless():
     bystander.kill()
 
 
-@contextlib.contextmanager
-def user_manager():
-    """The real systemd for one user, with its bus, in a delegated cgroup."""
-    home = make_cgroup("manager", UID)
-    os.makedirs("/run/systemd/system")
-    RUNTIME_DIRECTORY.mkdir(0o700, parents=True)
-    os.chown(RUNTIME_DIRECTORY, UID, UID)
-    with open("/etc/passwd", "a") as passwd:
-        print(f"tester:x:{UID}:{UID}::{RUNTIME_DIRECTORY}:/bin/sh", file=passwd)
-
-    manager = subprocess.Popen(
-        [
-            *inside(home),
-            *host.as_user(UID),
-            "/lib/systemd/systemd",
-            "--user",
-            "--unit=dbus.service",
-        ],
-        env={"XDG_RUNTIME_DIR": RUNTIME_DIRECTORY, "HOME": RUNTIME_DIRECTORY, "PATH": "/usr/bin"},
-    )
-    ask = [*host.as_user(UID), "busctl", "--user", "status", "org.freedesktop.systemd1"]
-    quietly = {"capture_output": True, "env": {"XDG_RUNTIME_DIR": RUNTIME_DIRECTORY}}
-    wait_until(lambda: subprocess.run(ask, **quietly).returncode == 0, "systemd")
-    yield home
-    manager.kill()
-    shutil.rmtree("/run/systemd/system")
-
-
-def check_systemd_scope():
+def check_user_scope():
     """In a cgroup that is not the user's to change."""
-    with user_manager() as home:
+    with machine.user_manager() as home:
         terminal = make_cgroup("manager/terminal")
         server = start([*inside(terminal), *host.as_user(UID)])
         box, cgroup = create(server)
@@ -153,6 +110,65 @@ def check_systemd_scope():
 
         server.kill()
         wait_until(lambda: not scope.exists(), "the scope to go")
+
+
+def check_service(home, enter):
+    """The package's unit, user and settings. Nothing else in this machine has port 8080."""
+
+    def systemctl(*words):
+        return subprocess.check_output([*enter, "systemctl", *words, "sandboxed"], text=True)
+
+    def is_ready():
+        with contextlib.suppress(ConnectionError):
+            return api.get("/ready").status == 200
+
+    subprocess.run([*enter, "sh", ROOT / "deploy/debian/postinst", "configure", "0"], check=True)
+    os.makedirs("/etc/sandboxed", exist_ok=True)
+    shutil.copy(ROOT / "deploy/debian/config.yaml", "/etc/sandboxed")
+    Path("/etc/sandboxed/environment").write_text(f"SANDBOXED_API_KEY={KEY}\n")
+    api = Api("http://127.0.0.1:8080", KEY)
+    systemctl("start")
+    wait_until(is_ready, "the service")
+
+    api.with_key(None).get("/api/v1/sandboxes").expect(401)
+    box = api.create("bash", limits=LIMITS)
+    assert all(box.created["enforced"].values()), box.created
+    check_limits(box)
+
+    systemctl("kill", "--kill-whom=main", "--signal=KILL")
+    wait_until(lambda: systemctl("show", "-p", "NRestarts") == "NRestarts=1\n", "a restart")
+    wait_until(is_ready, "the service again")
+    box = api.create("bash", limits=LIMITS)
+    assert all(box.created["enforced"].values()), box.created
+
+    cgroup = home / "system.slice/sandboxed.service"
+    assert list(cgroup.glob("sandboxed-*/*/memory.max"))
+    with box.stream(command="echo begun; sleep 1; echo drained") as events:
+        next(events)
+        systemctl("stop")
+        assert list(events)[-1].data["success"]
+    assert systemctl("show", "-p", "Result") == "Result=success\n"
+    wait_until(lambda: not cgroup.exists(), "the service's cgroup to go")
+
+
+def check_roots_scope(home, enter):
+    """From a cgroup that holds other processes, as a terminal's does."""
+    server = start([*inside(home / "init.scope"), *enter])
+    box = server.api.create("bash", limits=LIMITS)
+    assert box.sh("cat /sys/fs/cgroup/memory.max") == f"{64 << 20}\n"
+    [scope] = home.glob("system.slice/sandboxed_*.scope")
+    assert list(scope.glob("sandboxed-*/*/memory.max"))
+
+    [pid] = host.children(server.pid)
+    os.kill(pid, signal.SIGTERM)
+    assert server.process.wait() == 0
+    wait_until(lambda: not scope.exists(), "the scope to go")
+
+
+def check_system_manager():
+    with machine.system_manager(ROOT / "deploy/systemd/sandboxed.service") as (home, enter):
+        check_service(home, enter)
+        check_roots_scope(home, enter)
 
 
 def check_no_delegation():
@@ -178,7 +194,8 @@ def main(binary, *names):
     (make_cgroup("checks") / "cgroup.procs").write_text("0")
     (JOB / "cgroup.subtree_control").write_text("+cpu +memory +pids")
 
-    for check in [check_root, check_rootless, check_no_delegation, check_systemd_scope]:
+    without_systemd = [check_root, check_rootless, check_no_delegation]
+    for check in [*without_systemd, check_user_scope, check_system_manager]:
         if not names or check.__name__ in names:
             began = time.monotonic()
             check()
