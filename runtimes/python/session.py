@@ -213,8 +213,11 @@ class AdaptingFinder:
 
 
 def notice_new_packages() -> None:
-    """Python looks for the user's site directory only when it starts, and remembers listings."""
-    importlib.invalidate_caches()
+    """Python looks for the user's site directory only when it starts, and remembers listings.
+
+    This runs inside imports, so it must make none, as importlib.invalidate_caches does.
+    """
+    sys.path_importer_cache.clear()
     own = site.getusersitepackages()
     if not site.ENABLE_USER_SITE or not os.path.isdir(own):
         return
@@ -258,6 +261,7 @@ def shell(command: str, capture: bool = False, check: bool = False) -> list[str]
     flush()
     output = subprocess.PIPE if capture else None
     ended = subprocess.run([shutil.which("bash") or "sh", "-c", command], stdout=output)
+    importlib.invalidate_caches()
     notice_new_packages()
     if check and ended.returncode:
         raise SystemExit(ended.returncode if ended.returncode > 0 else 128 - ended.returncode)

@@ -164,6 +164,10 @@ def test_drivers_in_other_versions(start_server, age):
     result = box.execute(code="import sys; print(sys.prefix, 'fractions' in sys.modules); 1 / 0")
     assert result["stdout"] == f"{prefix} True\n" and result["stderr"].count("File") == 1, result
 
+    # Imports fail all the time inside other imports, whose modules are then only half there.
+    fail = "import sys\nbefore = {*sys.modules}\ntry: import absent\nexcept ImportError: pass\n"
+    assert box.output(code=fail + "print({*sys.modules} - before)", session="new") == "set()\n"
+
     imports = "import n from './own.mjs'; console.log(await n, require('os').EOL, process.execPath)"
     for session in (None, "node"):
         assert (
