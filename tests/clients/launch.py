@@ -1,8 +1,11 @@
 """Runs the official clients, which `install` has put into build/tools/clients."""
 
 import json
+import shutil
 import subprocess
 from pathlib import Path
+
+import pytest
 
 from harness import ROOT, server_environment
 
@@ -12,9 +15,14 @@ NODE = TOOLS / "node" / "bin" / "node"
 TIMEOUT = 380
 
 
+def need_node():
+    if not NODE.exists() and not shutil.which("micromamba"):
+        pytest.skip("the JavaScript clients need Node 24, or micromamba to fetch it")
+
+
 def run(command, cwd=None, stderr=subprocess.PIPE, **variables):
     """Returns the output of a command that must succeed, and that talks only to our server."""
-    assert NODE.exists(), "the clients are not installed: run scripts/setup"
+    assert (TOOLS / "python.done").exists(), "the clients are not installed: run scripts/setup"
     quiet = {
         "OPENAI_AGENTS_DISABLE_TRACING": "1",
         "MCP_INSPECTOR_SECRET_STORE": "memory",
@@ -46,6 +54,7 @@ def run_program(name, plan, packages=".", **variables):
     if name.endswith(".py"):
         command = [TOOLS / "python" / "bin" / "python"]
     else:
+        need_node()
         command = [NODE, "--import", PROGRAMS / "resolve.mjs"]
     command += [PROGRAMS / name, json.dumps(plan, default=str)]
     output = run(command, CLIENT_PACKAGES=TOOLS / "npm" / packages, **variables)
@@ -54,6 +63,7 @@ def run_program(name, plan, packages=".", **variables):
 
 def run_tool(name, *arguments, cwd):
     """Returns all that the tool wrote, warnings included."""
+    need_node()
     command = [TOOLS / "npm" / "node_modules" / ".bin" / name, *arguments]
     return run(command, cwd, subprocess.STDOUT, HOME=cwd)
 
