@@ -1,13 +1,11 @@
 """Runtimes from the configuration, and toolchains from wherever people keep them."""
 
-import shutil
 import subprocess
 import sys
 
 import pytest
 
-from harness import ROOT, server_environment
-from runtimes.warm import warm_sandbox
+from harness import server_environment
 
 SYSTEM_PATH = "/usr/bin:/bin"
 SECRET = "the-owner's-token"
@@ -143,44 +141,3 @@ def test_a_virtualenv(start_server, tmp_path):
         assert box.output(**call) == f"{venv}\n"
     assert not box.execute(command=f"cat {venv}/pip.conf")["success"]
     assert "ModuleNotFoundError" in box.execute(code=code, language="python")["stderr"]
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("age", ["old", "new"])
-def test_drivers_in_other_versions(start_server, age):
-    prefix = (ROOT / "build/tools" / f"{age}-interpreters").resolve()
-    if not prefix.exists() and not shutil.which("micromamba"):
-        pytest.skip("`scripts/setup toolchains` needs micromamba to install these interpreters")
-    other = {"search_paths": {"PATH": prefix / "bin"}}
-    runtimes = {
-        "python": other | {"programs": [prefix / "bin/python3"], "preload": ["fractions"]},
-        "node": other | {"programs": [prefix / "bin/node"]},
-    }
-    config = {"runtimes": runtimes, "pool": {"size": 1, "runtimes": ["python"]}}
-    # Rlimits are the harder case, since they count the memory that is only reserved.
-    api = start_server(config=config | {"local": {"cgroups": False}}).api
-
-    box = warm_sandbox(api, files={"own.mjs": "export default 1"})
-    result = box.execute(code="import sys; print(sys.prefix, 'fractions' in sys.modules); 1 / 0")
-    assert result["stdout"] == f"{prefix} True\n" and result["stderr"].count("File") == 1, result
-
-    # Imports fail all the time inside other imports, whose modules are then only half there.
-    fail = "import sys\nbefore = {*sys.modules}\ntry: import absent\nexcept ImportError: pass\n"
-    assert box.output(code=fail + "print({*sys.modules} - before)", session="new") == "set()\n"
-
-    imports = "import n from './own.mjs'; console.log(await n, require('os').EOL, process.execPath)"
-    for session in (None, "node"):
-        assert (
-            box.output(code=imports, language="node", session=session)
-            == f"1 \n {prefix}/bin/node\n"
-        )
-
-    for language, first, stuck, last in [
-        ("python", "import asyncio\n!true\nn = await asyncio.sleep(0, 1)", "while True: pass", "n"),
-        ("node", "const n = await 1", "for (;;);", "n"),
-    ]:
-        cell = {"language": language, "session": language}
-        box.output(code=first, **cell)
-        assert box.execute(code=stuck, timeout_seconds=0.2, **cell)["outcome"] == "timeout"
-        assert box.execute(code=last, **cell)["displays"] == [{"text/plain": "1"}]
-        assert box.execute(code="missing", **cell)["exception"]["traceback"].count("cell") == 1

@@ -39,9 +39,9 @@ static const char *const other_prefixes[] = {
 /* Of a prefix only these are shown. The rest is where credentials live: .condarc, conda-meta,
  * pip.conf, etc/npmrc. */
 static const char *const prefix_parts[] = {
-    "bin",        "lib",         "lib64",       "libexec", "include", "share",
-    "pyvenv.cfg", "ssl/*.pem",   "*-linux-gnu", "conf",    "jmods",   "release",
-    "pkg/tool",   "pkg/include", "src",         "VERSION", "go.env",
+    "bin",       "lib",         "lib64",  "libexec",   "include", "share",    "pyvenv.cfg",
+    "ssl/*.pem", "*-linux-gnu", "conf",   "jmods",     "release", "pkg/tool", "pkg/include",
+    "src",       "VERSION",     "go.env", "etc/fonts", "fonts",
 };
 
 static const char *base_name(const char *path)
