@@ -245,7 +245,7 @@ def test_node_waits_a_moment_for_callbacks(node):
     node.shows("clearTimeout(far)")
 
     def attempt(_):
-        code = "require('fs').readFile('/dev/null', () => console.log('read'))"
+        code = "require('fs').stat('/dev/null', () => console.log('read'))"
         assert node.prints(code) == "read\n"
         assert node.prints("void setTimeout(() => console.log('soon'), 100)") == "soon\n"
 

@@ -5,19 +5,9 @@ import os
 import pytest
 
 from harness import wait_until
+from runtimes.warm import cached_sandbox
 
 PATIENT = {"timeout_seconds": 200, "compile_timeout_seconds": 200}
-
-
-def cached_sandbox(api, language, variable):
-    def create():
-        box = api.create(language)
-        if box.sh(f"printf %s ${variable}"):
-            return box
-        box.destroy()
-        return None
-
-    return wait_until(create, f"the cache of {language}", seconds=540)
 
 
 @pytest.fixture

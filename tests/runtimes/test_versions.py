@@ -1,19 +1,25 @@
-"""The drivers in other interpreters than this machine's, since an image may have any."""
+"""Drivers and commands in other toolchains than this machine's, since an image may have any."""
 
 import shutil
 
 import pytest
 
 from harness import ROOT
-from runtimes.warm import warm_sandbox
+from runtimes.warm import cached_sandbox, warm_sandbox
 
 pytestmark = pytest.mark.slow
+PATIENT = {"timeout_seconds": 200, "compile_timeout_seconds": 200}
 
 
-def serve_with(start_server, age):
+def prefix_of(age):
     prefix = (ROOT / "build/tools" / f"{age}-interpreters").resolve()
     if not prefix.exists() and not shutil.which("micromamba"):
         pytest.skip("`scripts/setup toolchains` needs micromamba to install these interpreters")
+    return prefix
+
+
+def serve_with(start_server, age):
+    prefix = prefix_of(age)
     other = {"search_paths": {"PATH": prefix / "bin"}}
     runtimes = {
         "python": other | {"programs": [prefix / "bin/python3"], "preload": ["fractions"]},
@@ -56,8 +62,20 @@ def test_programs_and_sessions(start_server, age):
 def test_a_chart_and_a_table_in_the_default_images_python(start_server):
     api, _ = serve_with(start_server, "default")
     code = "import matplotlib.pyplot as p, pandas\np.plot([1, 2]); p.show()\npandas.DataFrame([1])"
-    result = api.create().execute(code=code, session="main", timeout_seconds=120)
+    result = api.create().execute(code=code, session="main", **PATIENT)
 
     assert result["success"] and not result["stderr"], result
     chart, table = result["displays"]
     assert chart["image/png"].startswith("iVBOR") and "<table" in table["text/html"]
+
+
+def test_the_default_images_java_with_its_cache(start_server):
+    programs = prefix_of("default") / "bin"
+    java = {"programs": [programs / "javac", programs / "java"], "search_paths": {"PATH": programs}}
+    api = start_server(config={"runtimes": {"java": java}}).api
+    box = cached_sandbox(api, "java", "SANDBOXED_JAVAC_CLASSES")
+
+    code = "void main() { IO.println(List.of(Runtime.version().feature())); }"
+    assert box.output(code=code, **PATIENT) == "[25]\n"
+    wrong = box.execute(code="class {", **PATIENT)
+    assert wrong["outcome"] == "compile_error" and wrong["stdout"] == "", wrong
