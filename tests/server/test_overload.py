@@ -1,17 +1,19 @@
 """No client, slow or greedy, can keep another out."""
 
 import contextlib
+import fcntl
 import hashlib
 import json
 import resource
 import select
 import socket
 import tempfile
+import termios
 import time
 
 import pytest
 
-from harness import wait_until, with_growing_timeout
+from harness import PATIENCE, wait_until, with_growing_timeout
 from server.raw import dial, head, metric, read_reply, read_to_end
 
 LIST = "/api/v1/sandboxes"
@@ -130,6 +132,22 @@ def test_a_slow_client_is_cut_but_not_a_steady_one_or_a_slow_call(start_server):
     with_growing_timeout(attempt, first=1, last=16)
 
 
+def test_16_kib_of_a_body_buy_more_time_and_a_byte_less_does_not(start_server):
+    def attempt(seconds):
+        api = start_server(config={"http": {"client_timeout_seconds": seconds}}).api
+        with dial(api) as enough, dial(api) as short:
+            for link in (enough, short):
+                link.sendall(head(api, "POST", "/api/v1/run", {"Content-Length": 100_000}))
+            time.sleep(seconds * 0.7)
+            assert select.select([enough, short], [], [], 0)[0] == []
+            enough.sendall(b" " * (16 << 10))
+            short.sendall(b" " * ((16 << 10) - 1))
+            assert select.select([enough, short], [], [], PATIENCE)[0] == [short]
+            assert select.select([enough], [], [], seconds * 0.2)[0] == []
+
+    with_growing_timeout(attempt, first=2)
+
+
 def test_a_client_that_stops_reading_loses_its_call(start_server):
     def attempt(seconds):
         api = start_server(config={"http": {"client_timeout_seconds": seconds}}).api
@@ -223,6 +241,24 @@ def test_a_small_body_of_many_values_is_counted_by_its_tree(start_server):
     most = 4 * MIB // (320 + 3 * len("0, "))
     api.post(LIST, {"labels": [0] * (most - 10)}).expect(400)
     api.post(LIST, {"labels": [0] * most}).expect(413, "too_large")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("buffered_mb", "bodies_mb"), [(255, 256), (300, 300), (1025, 1024)])
+def test_memory_for_bodies_follows_the_buffers_within_bounds(
+    socket_path, start_server, stack, buffered_mb, bodies_mb
+):
+    config = {"listen": f"unix:{socket_path}", "max_buffered_mb": buffered_mb}
+    api = start_server(config=config | {"http": {"client_timeout_seconds": 3600}}).api
+    for held_mb in range(1, bodies_mb, 16):
+        link = stack.enter_context(dial(api))
+        link.sendall(head(api, "POST", LIST, {"Content-Length": 30 * MIB}))
+        link.sendall(bytes(min(16, bodies_mb - held_mb) * MIB))
+        wait_until(lambda link=link: fcntl.ioctl(link, termios.TIOCOUTQ, bytes(4)) == bytes(4))
+
+    # 1 MiB is left, and a body costs three times its size.
+    api.post(LIST, b"{}".ljust(MIB // 4)).expect(400)
+    wait_until(lambda: api.post(LIST, b"{}".ljust(MIB // 2)).status == 503, "a refusal")
 
 
 def test_connections_are_a_quarter_of_the_open_files(start_server):
