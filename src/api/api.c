@@ -144,6 +144,7 @@ const char *api_url(const struct api *api)
 void api_refresh(struct api *api)
 {
     gate_refresh(api->gate);
+    http_server_refresh(api->server);
 }
 
 bool api_drain(struct api *api)

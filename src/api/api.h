@@ -38,7 +38,7 @@ const char *api_url(const struct api *api);
 
 #define API_REFRESH_MS 250
 
-/* Reads the keys file again if it has changed. Call it every API_REFRESH_MS. */
+/* Takes a changed keys file or TLS certificate. Call it every API_REFRESH_MS. */
 void api_refresh(struct api *api);
 
 /* Refuses new work from now on, and says whether the running requests have ended. */

@@ -2,16 +2,14 @@
 
 #include "base/alloc.h"
 #include "base/io.h"
+#include "http/certificate.h"
 #include "http/connection.h"
 #include "http/exchange.h"
 #include "http/listener.h"
 #include "support/thread.h"
 
-#include <fcntl.h>
-#include <gnutls/gnutls.h>
 #include <string.h>
 
-#define MAX_PEM_SIZE ((size_t)1 << 20)
 #define STACK_SIZE ((size_t)1 << 20)
 #define TLS_PRIORITIES "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1"
 
@@ -22,7 +20,7 @@ struct http_server {
     struct http_application application;
     struct listener listener;
     struct connections connections;
-    struct buffer certificate, key;
+    struct certificate *certificate; /* NULL without TLS. */
     struct MHD_Daemon *daemon;
 
     struct bell stop;
@@ -32,12 +30,23 @@ struct http_server {
 
 DEFINE_SCOPED(struct http_server *, http_server_stop)
 
-static void on_connection(void *set, struct MHD_Connection *library, void **slot,
+static struct connection *welcome(struct http_server *server, struct MHD_Connection *library)
+{
+    /* The library knows only the certificate that it was started with. */
+    if (server->certificate)
+        certificate_offer(
+            server->certificate,
+            MHD_get_connection_info(library, MHD_CONNECTION_INFO_GNUTLS_SESSION)->tls_session);
+
+    int fd = MHD_get_connection_info(library, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+    return connection_arrive(&server->connections, fd);
+}
+
+static void on_connection(void *server, struct MHD_Connection *library, void **slot,
                           enum MHD_ConnectionNotificationCode event)
 {
     if (event == MHD_CONNECTION_NOTIFY_STARTED)
-        *slot = connection_arrive(
-            set, MHD_get_connection_info(library, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd);
+        *slot = welcome(server, library);
     else if (*slot)
         connection_leave(MOVE(*slot));
 }
@@ -57,44 +66,18 @@ static void *keep_time(void *argument)
     return NULL;
 }
 
-static gnutls_datum_t datum_of(const struct buffer *buffer)
-{
-    return (gnutls_datum_t){ (unsigned char *)buffer->data, (unsigned)buffer->size };
-}
-
-/* The library would only say that it could not start. */
-static int load_tls(struct http_server *server, const struct http_options *options,
-                    struct error *err)
-{
-    TRY(file_read(AT_FDCWD, options->tls_certificate, &server->certificate, err));
-    TRY(file_read(AT_FDCWD, options->tls_key, &server->key, err));
-
-    gnutls_datum_t certificate = datum_of(&server->certificate), key = datum_of(&server->key);
-    gnutls_certificate_credentials_t trial;
-    int result = gnutls_certificate_allocate_credentials(&trial);
-    if (result >= 0) {
-        result =
-            gnutls_certificate_set_x509_key_mem(trial, &certificate, &key, GNUTLS_X509_FMT_PEM);
-        gnutls_certificate_free_credentials(trial);
-    }
-    if (result < 0)
-        return error_fail(err, ERROR_INVALID_REQUEST,
-                          "%s and %s are not a PEM certificate and its key: %s",
-                          options->tls_certificate, options->tls_key, gnutls_strerror(result));
-    return 0;
-}
-
 static int start_daemon(struct http_server *server, struct error *err)
 {
-    bool has_tls = server->certificate.size > 0;
+    const struct certificate *tls = server->certificate;
     struct MHD_OptionItem tls_options[] = {
-        { has_tls ? MHD_OPTION_HTTPS_MEM_CERT : MHD_OPTION_END, 0, server->certificate.data },
-        { MHD_OPTION_HTTPS_MEM_KEY, 0, server->key.data },
+        { tls ? MHD_OPTION_HTTPS_MEM_CERT : MHD_OPTION_END, 0,
+          tls ? certificate_chain(tls) : NULL },
+        { MHD_OPTION_HTTPS_MEM_KEY, 0, tls ? certificate_key(tls) : NULL },
         { MHD_OPTION_HTTPS_PRIORITIES, 0, (char[]){ TLS_PRIORITIES } },
         { MHD_OPTION_END, 0, NULL },
     };
     unsigned flags = MHD_USE_THREAD_PER_CONNECTION | MHD_USE_INTERNAL_POLLING_THREAD |
-                     MHD_USE_POLL | MHD_USE_ITC | (has_tls ? MHD_USE_TLS : 0);
+                     MHD_USE_POLL | MHD_USE_ITC | (tls ? MHD_USE_TLS : 0);
 
     /* clang-format off */
     server->daemon = MHD_start_daemon(flags, 0, NULL, NULL, exchange_advance, &server->application,
@@ -102,7 +85,7 @@ static int start_daemon(struct http_server *server, struct error *err)
         MHD_OPTION_CONNECTION_LIMIT, (unsigned)server->connections.capacity + CLOSING_CONNECTIONS,
         MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)((server->connections.timeout_ms + 999) / 1000),
         MHD_OPTION_THREAD_STACK_SIZE, STACK_SIZE,
-        MHD_OPTION_NOTIFY_CONNECTION, on_connection, &server->connections,
+        MHD_OPTION_NOTIFY_CONNECTION, on_connection, server,
         MHD_OPTION_NOTIFY_COMPLETED, exchange_end, NULL,
         MHD_OPTION_UNESCAPE_CALLBACK, keep_escaped, NULL,
         MHD_OPTION_ARRAY, tls_options,
@@ -123,14 +106,14 @@ int http_server_start(const struct http_options *options,
 
     server->application = *application;
     server->listener.fd = -1;
-    server->certificate = server->key = BUFFER(MAX_PEM_SIZE);
     server->stop = BELL_CLOSED;
     server->connections.capacity = options->max_connections;
     server->connections.timeout_ms = options->client_timeout_ms;
     pthread_mutex_init(&server->connections.lock, NULL);
 
     if (options->tls_certificate)
-        TRY(load_tls(server, options, err));
+        TRY(certificate_open(options->tls_certificate, options->tls_key, &server->certificate,
+                             err));
     TRY(listener_open(&server->listener, options, err));
     TRY(bell_open(&server->stop, err));
     TRY(thread_start(&server->timekeeper, keep_time, server, err));
@@ -146,6 +129,12 @@ const char *http_server_url(const struct http_server *server)
     return server->listener.url;
 }
 
+void http_server_refresh(struct http_server *server)
+{
+    if (server->certificate)
+        certificate_refresh(server->certificate);
+}
+
 void http_server_stop(struct http_server *server)
 {
     if (server->daemon)
@@ -157,7 +146,7 @@ void http_server_stop(struct http_server *server)
     bell_close(&server->stop);
     listener_close(&server->listener);
     pthread_mutex_destroy(&server->connections.lock);
-    buffer_clear(&server->certificate);
-    buffer_clear(&server->key);
+    if (server->certificate)
+        certificate_close(server->certificate);
     free(server);
 }

@@ -41,6 +41,9 @@ int http_server_start(const struct http_options *options,
 /* "http://127.0.0.1:8080", or "unix:PATH". */
 const char *http_server_url(const struct http_server *server);
 
+/* Gives new connections the TLS certificate that is in the files now, if it is good. */
+void http_server_refresh(struct http_server *server);
+
 /* Cuts every connection, waits for the handlers, and frees the server. */
 void http_server_stop(struct http_server *server);
 

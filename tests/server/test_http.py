@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import Api, wait_until
+from harness import Api, Sandbox, wait_until
 from server.raw import WebSocket, dial, exchange, head, read_reply, read_to_end
 
 
@@ -259,6 +259,30 @@ def test_tls_carries_calls_streams_transfers_and_websockets(start_server, tmp_pa
     with dial(api) as link:
         link.sendall(head(api, "GET", "/health"))
         assert b"healthy" not in read_to_end(link)
+
+
+@pytest.mark.race
+def test_a_renewed_certificate_is_taken_once_its_key_is_there(start_server, tmp_path):
+    certificate, key = make_certificate(tmp_path, "old")
+    new_certificate, new_key = make_certificate(tmp_path, "new")
+    server = start_server(config={"tls": {"certificate": certificate, "key": key}})
+    trusts_old, trusts_new = (
+        Api(server.url, tls=ssl.create_default_context(cafile=each))
+        for each in (certificate, new_certificate)
+    )
+    box = trusts_old.create("bash")
+
+    with box.stream(command="until test -e go; do sleep 0.05; done", timeout_seconds=600) as events:
+        new_certificate.replace(certificate)
+        wait_until(lambda: "keeping the last good TLS certificate" in server.log, "the warning")
+        trusts_old.get("/health").expect(200)
+
+        new_key.replace(key)
+        wait_until(lambda: "TLS certificate renewed" in server.log, "the renewal")
+        with pytest.raises(ssl.SSLCertVerificationError):
+            trusts_old.get("/health")
+        Sandbox(trusts_new, box.id, box.created).write("go", "")
+        assert list(events)[-1].data["success"]
 
 
 def test_tls_mistakes_stop_the_start(start_server, tmp_path):
