@@ -7,6 +7,8 @@ imagePullSecrets: []
 
 replicas: 2
 
+listen: 0.0.0.0 # "[::]" where pods have IPv6 addresses.
+
 # Where sandboxes may run, the default one first. They must exist. Whoever can make pods in a
 # namespace can read its Secrets, so give sandboxes namespaces of their own. Empty means the
 # release's.

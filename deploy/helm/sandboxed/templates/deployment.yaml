@@ -35,7 +35,10 @@ spec:
           image: {{ printf "%s:%v" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           command: [sandboxed, server]
-          args: [--backend=kubernetes, --listen=0.0.0.0:8080, --config=/etc/sandboxed/config.yaml]
+          args:
+            - --backend=kubernetes
+            - {{ printf "--listen=%s:8080" .Values.listen | quote }}
+            - --config=/etc/sandboxed/config.yaml
           env:
             - name: SANDBOXED_API_KEY
               valueFrom:
