@@ -10,16 +10,18 @@ const Module = require("module");
 const net = require("net");
 const path = require("path");
 const util = require("util");
+const v8 = require("v8");
 const threads = require("worker_threads");
 
 // A cell's declarations are global, and `const process = require("process")` is an everyday one.
-const { process, Buffer, setImmediate, setTimeout, Atomics, JSON, Math } = globalThis;
+const { process, Buffer, setImmediate, setTimeout, Atomics, JSON, Math, Set } = globalThis;
 const { Boolean, Error, Number, Object, Promise, String, Symbol, SyntaxError } = globalThis;
 
 const REQUEST_FD = 3;
 const REPLY_FD = 4;
 const BUSY_AFTER_MS = 200;
 const LINGER_MS = 2000;
+const MAX_CAUSES = 16;
 
 // ---- The worker ----
 
@@ -157,16 +159,38 @@ function display(value, { raw = false } = {}) {
   send(`display ${toJson(raw ? value : bundleOf(value))}`);
 }
 
-function describe(thrown) {
-  if (!util.types.isNativeError(thrown) && !(thrown instanceof Error)) {
-    const message = typeof thrown === "string" ? thrown : util.inspect(thrown);
-    return { name: "Error", message, traceback: `Uncaught ${util.inspect(thrown)}\n` };
-  }
+function isError(value) {
+  return util.types.isNativeError(value) || value instanceof Error;
+}
+
+function ownFrames(error) {
   const isForeign = (line) =>
     /^\s+at /.test(line) &&
     (line.includes(__dirname) || /\bnode:|\/node_modules\/|\(<anonymous>\)/.test(line));
-  const lines = String(thrown.stack ?? thrown).split("\n");
-  const traceback = `${lines.filter((line) => !isForeign(line)).join("\n")}\n`;
+  const lines = String(error.stack ?? error).split("\n");
+  return `${lines.filter((line) => !isForeign(line)).join("\n")}\n`;
+}
+
+// The error and all that led to it: "fetch failed" alone says little.
+function withCauses(error) {
+  const found = [error];
+  for (const each of found) {
+    if (!isError(each)) continue;
+    for (const cause of [each.cause, each.errors].flat())
+      if (cause !== undefined && !found.includes(cause) && found.length <= MAX_CAUSES)
+        found.push(cause);
+  }
+  return found;
+}
+
+function describe(thrown) {
+  if (!isError(thrown)) {
+    const message = typeof thrown === "string" ? thrown : util.inspect(thrown);
+    return { name: "Error", message, traceback: `Uncaught ${util.inspect(thrown)}\n` };
+  }
+  const traceback = withCauses(thrown)
+    .map((each) => (isError(each) ? ownFrames(each) : `${util.inspect(each)}\n`))
+    .join("Caused by: ");
   return { name: String(thrown.name), message: String(thrown.message), traceback };
 }
 
@@ -235,6 +259,7 @@ class Session {
     this.debug = new inspector.Session();
     this.debug.connect();
     this.cell = null;
+    this.unanswered = new Set();
 
     // The inspector speaks of values by handle. Calling a method of ours with one gives the value.
     globalThis.__session = this;
@@ -254,13 +279,28 @@ class Session {
     return this.value;
   }
 
+  // The inspector holds a cell's promise weakly, and Node 24 dies if that is collected before the
+  // answer. It is the first one that the cell makes. An interrupted cell's is kept for good.
+  post(options, answer) {
+    let promise;
+    const stopLooking = v8.promiseHooks.onInit((first) => {
+      stopLooking();
+      this.unanswered.add((promise = first));
+    });
+    this.debug.post("Runtime.evaluate", options, (failure, reply) => {
+      stopLooking();
+      this.unanswered.delete(promise);
+      answer(failure, reply);
+    });
+  }
+
   // Gives the last expression's value, once it has settled if it is a promise.
   evaluate(source, count) {
     const expression = `${asScript(source)}\n//# sourceURL=cell-${count}`;
     const lines = source.split("\n").length;
     const options = { expression, replMode: true, objectGroup: "cell" };
     return new Promise((resolve, reject) =>
-      this.debug.post("Runtime.evaluate", options, (failure, reply) => {
+      this.post(options, (failure, reply) => {
         if (failure) return reject(interruption());
         const details = reply.exceptionDetails;
         if (!details) return resolve(this.valueOf(reply.result));
