@@ -25,7 +25,7 @@ __cell_read() {
 # Applies the call's variables and directory, and notes how to put the old ones back.
 __cell_enter() {
     local __cell_entry __cell_name __cell_old
-    __cell_undo='' __cell_origin=$PWD __cell_stopped=''
+    __cell_undo='' __cell_origin=$PWD __cell_stopped='' __cell_status=0
     for __cell_entry in ${__cell_env[@]+"${__cell_env[@]}"}; do
         __cell_name=${__cell_entry%%=*}
         [[ $__cell_name == [A-Za-z_]* && $__cell_name != *[^A-Za-z0-9_]* ]] || continue
@@ -68,13 +68,14 @@ trap __cell_interrupt INT
 echo ready >&204
 
 while { __cell_read && __cell_enter; } 2>/dev/null; do
-    # The inner loop is for a stray `break` to leave.
+    # The inner loop is for a stray `break` to leave. The `||` keeps the cell's last status from
+    # counting as a second failure; behind `builtin`, it does not turn `set -e` off inside the cell.
     # shellcheck disable=SC1090,SC2043
     for _ in 1; do
-        builtin source "$__cell_file" <"$__cell_stdin" 2>&205 203<&- 204>&- 205>&-
+        builtin source "$__cell_file" <"$__cell_stdin" 2>&205 203<&- 204>&- 205>&- ||
+            __cell_status=$?
     done 205>&2 2>/dev/null
     {
-        __cell_status=$?
         [[ -z $__cell_stopped ]] || builtin trap - DEBUG
         __cell_leave
     } 2>/dev/null
