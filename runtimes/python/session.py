@@ -159,10 +159,12 @@ def to_json(value: object) -> str:
     return text.encode(errors="replace").decode()
 
 
-def display(*values: Any, raw: bool = False, **ignored: object) -> None:
+def display(*values: Any, raw: bool = False, display_id: object = None, **ignored: object) -> Any:
     """Shows each value in its richest forms. With raw=True each is a MIME bundle already."""
     for value in values:
         send_bundle("display", value if raw else bundle_of(value))
+    # What has been sent cannot be changed, so an update is one more display.
+    return types.SimpleNamespace(display=display, update=display) if display_id else None
 
 
 def show_figures(*arguments: object, **options: object) -> None:
@@ -178,17 +180,27 @@ def show_figures(*arguments: object, **options: object) -> None:
             helpers.Gcf.destroy_all()
 
 
-def show_self(self: object, *arguments: object, **options: object) -> None:
-    display(self)
+def show_first(fig: object, *arguments: object, **options: object) -> None:
+    display(fig)
+
+
+def prefer_fork(context: Any) -> None:
+    """Workers that start afresh, as from 3.14 on, cannot import what cells have defined.
+
+    set_start_method would do, but for making a cell's own call of it an error.
+    """
+    context._default_context._default_context = context._concrete_contexts["fork"]
 
 
 # What would open a window, or needs IPython's kernel, becomes a display.
 ADAPTERS: dict[str, Callable[[Any], None]] = {
     "matplotlib.pyplot": lambda module: setattr(module, "show", show_figures),
-    "matplotlib.figure": lambda module: setattr(module.Figure, "show", show_self),
-    "PIL.Image": lambda module: setattr(module.Image, "show", show_self),
+    "matplotlib.figure": lambda module: setattr(module.Figure, "show", show_first),
+    "PIL.Image": lambda module: setattr(module.Image, "show", show_first),
     "IPython.display": lambda module: setattr(module, "display", display),
-    "plotly.basedatatypes": lambda module: setattr(module.BaseFigure, "show", show_self),
+    "plotly.basedatatypes": lambda module: setattr(module.BaseFigure, "show", show_first),
+    "plotly.io._renderers": lambda module: setattr(module, "show", show_first),
+    "multiprocessing.context": prefer_fork,
 }
 
 
@@ -203,7 +215,8 @@ class AdaptingFinder:
 
         def execute_and_adapt(module: types.ModuleType) -> None:
             execute(module)
-            ADAPTERS[name](module)
+            with contextlib.suppress(AttributeError, KeyError):  # Some version may differ.
+                ADAPTERS[name](module)
 
         spec.loader.exec_module = execute_and_adapt  # type: ignore[method-assign]
         return spec

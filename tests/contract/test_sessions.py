@@ -78,7 +78,7 @@ class Point:
     x: int
 def double(n):
     return 2 * n
-with multiprocessing.get_context("fork").Pool(1) as pool:
+with multiprocessing.Pool(1) as pool:
     print(__name__, pickle.loads(pickle.dumps(Point(1))), pool.map(double, [2]))
 """
     assert python.prints(code) == "__main__ Point(x=1) [4]\n"
@@ -128,6 +128,8 @@ Rich
         {"text/markdown": "*raw*"},
         {"text/plain": "<class '__main__.Rich'>"},
     ]
+    updated = python.shows("display(1, display_id=True).update(2)")
+    assert updated == [{"text/plain": "1"}, {"text/plain": "2"}]
     assert len(python.value("'x' * 500_000")) == 500_002
 
 
@@ -231,6 +233,28 @@ def test_node_errors_leave_the_session_alive(node):
     assert node.value("typeof fail") == "'function'"
 
 
+def test_node_tracebacks_hold_the_causes(node):
+    code = """const inner = new AggregateError([new Error('first'), 'second'], 'both')
+throw (inner.cause = new Error('outer', { cause: inner }))"""
+    lines = node.raises(code)["traceback"].splitlines()
+    assert [line for line in lines if not line.startswith(" ")] == [
+        "Error: outer",
+        "Caused by: AggregateError: both",
+        "Caused by: Error: first",
+        "Caused by: 'second'",
+    ]
+
+
+def test_node_collects_garbage_before_a_cell_has_answered(box):
+    node = Session(box, "node", "collects")
+    node.shows("require('v8').setFlagsFromString('--expose-gc')")
+    node.shows("const collect = require('vm').runInNewContext('gc')")
+    assert node.value("async function main() { await null; collect(); return 1 }; main()") == "1"
+
+    assert node("await new Promise(() => {})", timeout_seconds=0.1)["outcome"] == "timeout"
+    assert node.value("collect(); 2") == "2"
+
+
 def test_node_cells_may_take_the_names_of_globals(box):
     node = Session(box, "node", "shadows")
     assert node.value("const process = require('process'); process.argv.length") == "1"
@@ -280,6 +304,19 @@ def test_bash_keeps_its_state(bash):
         assert result["exit_code"] == status and not result.get("session_restarted"), result
     bash.prints("set -eux")
     assert bash("set +eux", env={"A": "1"})["stderr"].strip("+ ") == "set +eux\n"
+
+
+def test_bash_under_errexit_ends_where_a_terminal_would(box):
+    bash = Session(box, "bash", "strict")
+    bash.prints("trap 'echo caught' ERR")
+    assert bash("false")["stdout"] == "caught\n"
+
+    bash.prints("trap - ERR; set -e; n=1")
+    for excused in ("[ -f absent ] && echo there", "! true", "for f in a; do false && :; done"):
+        result = bash(excused)
+        assert result["exit_code"] == 1 and not result.get("session_restarted"), result
+    result = bash("echo $n; (exit 3); echo on")
+    assert (result["stdout"], result["exit_code"], result["session_restarted"]) == ("1\n", 3, True)
 
 
 # Each prints the directory, $K and its input.

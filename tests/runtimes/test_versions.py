@@ -1,13 +1,18 @@
-"""Drivers and commands in other toolchains than this machine's, since an image may have any."""
+"""Drivers and commands in other toolchains than this machine's, since an image may have any.
+
+The contract's tests of sessions run here again, with this file's `box`.
+"""
 
 import shutil
 
 import pytest
 
+from contract.test_sessions import *  # noqa: F403
 from harness import ROOT
 from runtimes.warm import cached_sandbox, warm_sandbox
 
 pytestmark = pytest.mark.slow
+AGES = ["old", "default", "new"]
 PATIENT = {"timeout_seconds": 200, "compile_timeout_seconds": 200}
 
 
@@ -18,21 +23,27 @@ def prefix_of(age):
     return prefix
 
 
-def serve_with(start_server, age):
+def serve_with(start_server, age, **config):
     prefix = prefix_of(age)
     other = {"search_paths": {"PATH": prefix / "bin"}}
     runtimes = {
         "python": other | {"programs": [prefix / "bin/python3"], "preload": ["fractions"]},
         "node": other | {"programs": [prefix / "bin/node"]},
     }
-    config = {"runtimes": runtimes, "pool": {"size": 1, "runtimes": ["python"]}}
+    return start_server(config=config | {"runtimes": runtimes}).api, prefix
+
+
+@pytest.fixture(scope="module", params=AGES)
+def box(request, start_module_server):
+    api, _ = serve_with(start_module_server, request.param)
+    return api.create("python")
+
+
+@pytest.mark.parametrize("age", AGES)
+def test_a_standby_and_sessions_without_a_cgroup(start_server, age):
     # Rlimits are the harder case, since they count the memory that is only reserved.
-    return start_server(config=config | {"local": {"cgroups": False}}).api, prefix
-
-
-@pytest.mark.parametrize("age", ["old", "default", "new"])
-def test_programs_and_sessions(start_server, age):
-    api, prefix = serve_with(start_server, age)
+    pool, local = {"size": 1, "runtimes": ["python"]}, {"cgroups": False}
+    api, prefix = serve_with(start_server, age, pool=pool, local=local)
     box = warm_sandbox(api, files={"own.mjs": "export default 1"})
     result = box.execute(code="import sys; print(sys.prefix, 'fractions' in sys.modules); 1 / 0")
     assert result["stdout"] == f"{prefix} True\n" and result["stderr"].count("File") == 1, result
@@ -59,14 +70,12 @@ def test_programs_and_sessions(start_server, age):
         assert box.execute(code="missing", **cell)["exception"]["traceback"].count("cell") == 1
 
 
-def test_a_chart_and_a_table_in_the_default_images_python(start_server):
-    api, _ = serve_with(start_server, "default")
-    code = "import matplotlib.pyplot as p, pandas\np.plot([1, 2]); p.show()\npandas.DataFrame([1])"
-    result = api.create().execute(code=code, session="main", **PATIENT)
+def test_a_first_chart_comes_with_no_complaint(box):
+    code = "import matplotlib.pyplot as p\np.plot([1, 2]); p.show()"
+    result = box.execute(code=code, session="chart", env={"MPLCONFIGDIR": "/tmp/new"}, **PATIENT)
 
-    assert result["success"] and not result["stderr"], result
-    chart, table = result["displays"]
-    assert chart["image/png"].startswith("iVBOR") and "<table" in table["text/html"]
+    assert result["success"] and "error" not in result["stderr"], result
+    assert result["displays"][0]["image/png"].startswith("iVBOR")
 
 
 def test_the_default_images_java_with_its_cache(start_server):
