@@ -169,6 +169,11 @@ void gate_refresh(struct gate *gate)
 int gate_open(const char *api_key, const char *keys_file, const size_t totals[RESOURCE_COUNT],
               struct gate **out, struct error *err)
 {
+    if (keys_file && file_is_pipe(keys_file))
+        return error_fail(err, ERROR_INVALID_REQUEST,
+                          "%s is a pipe, but the keys file is read again whenever it changes",
+                          keys_file);
+
     scoped(gate_close) struct gate *gate = NEW(struct gate);
 
     pthread_mutex_init(&gate->lock, NULL);

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 void fd_close(int *fd)
@@ -114,6 +115,12 @@ int io_socket(int family, int type)
 }
 
 #endif
+
+bool file_is_pipe(const char *path)
+{
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISFIFO(status.st_mode);
+}
 
 int file_read(int dir, const char *path, struct buffer *out, struct error *err)
 {

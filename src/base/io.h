@@ -24,3 +24,6 @@ int io_socket(int family, int type);
 
 /* Appends the whole file, within the buffer's ceiling. `dir` may be AT_FDCWD. */
 int file_read(int dir, const char *path, struct buffer *out, struct error *err);
+
+/* Such a file can be read only once: a second time gives nothing, or waits for ever. */
+bool file_is_pipe(const char *path);

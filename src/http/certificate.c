@@ -104,6 +104,9 @@ char *certificate_key(const struct certificate *certificate)
 
 void certificate_refresh(struct certificate *certificate)
 {
+    if (file_is_pipe(certificate->chain_path) || file_is_pipe(certificate->key_path))
+        return;
+
     struct error err;
     int result = load(certificate, &err);
     if (result > 0)

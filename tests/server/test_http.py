@@ -8,6 +8,7 @@ import ssl
 import stat
 import subprocess
 import tempfile
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -283,6 +284,18 @@ def test_a_renewed_certificate_is_taken_once_its_key_is_there(start_server, tmp_
             trusts_old.get("/health")
         Sandbox(trusts_new, box.id, box.created).write("go", "")
         assert list(events)[-1].data["success"]
+
+
+def test_a_key_in_a_pipe_is_read_once(start_server, tmp_path):
+    certificate, key = make_certificate(tmp_path, "server")
+    pipe = tmp_path / "pipe"
+    os.mkfifo(pipe)
+    threading.Thread(target=pipe.write_text, args=[key.read_text()], daemon=True).start()
+
+    server = start_server(config={"tls": {"certificate": certificate, "key": pipe}})
+    time.sleep(0.6)  # Files are looked at again every quarter of a second.
+    Api(server.url, tls=ssl.create_default_context(cafile=certificate)).get("/health").expect(200)
+    server.stop()
 
 
 def test_tls_mistakes_stop_the_start(start_server, tmp_path):

@@ -2,6 +2,7 @@
 
 import hashlib
 import http.client
+import os
 import re
 import stat
 import subprocess
@@ -225,6 +226,12 @@ def test_a_broken_file_is_reported_and_still_revokes(keys, start_server):
     keys.path.write_text(good)
     wait_until(lambda: status(removed) == 200)
     wait_until(lambda: metric(server.api, "sandboxed_keys_file_valid") == 1)
+
+
+def test_a_pipe_stops_the_start(keys, start_server):
+    os.mkfifo(keys.path)
+    with pytest.raises(AssertionError, match="is a pipe"):
+        start_server(config={"keys_file": keys.path})
 
 
 def test_a_broken_file_stops_the_start(keys, start_server):
