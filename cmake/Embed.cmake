@@ -6,6 +6,20 @@ function(embed name file)
   set_property(GLOBAL PROPERTY embedded_file_${name} ${file})
 endfunction()
 
+# embed_python_program(DIRECTORY): as DIRECTORY.pyz, an archive that Python runs as it would the directory.
+function(embed_python_program directory)
+  set(root ${PROJECT_SOURCE_DIR}/${directory})
+  set(archive ${PROJECT_BINARY_DIR}/${directory}.pyz)
+  file(GLOB_RECURSE members CONFIGURE_DEPENDS RELATIVE ${root} ${root}/*.py)
+  list(TRANSFORM members PREPEND ${root}/ OUTPUT_VARIABLE sources)
+  cmake_path(GET archive PARENT_PATH parent)
+  file(MAKE_DIRECTORY ${parent})
+  add_custom_command(OUTPUT ${archive} DEPENDS ${sources} WORKING_DIRECTORY ${root} VERBATIM
+                     COMMAND ${CMAKE_COMMAND} -E tar cf ${archive} --format=zip
+                             --mtime=2000-01-01UTC ${members})
+  embed(${directory}.pyz ${archive})
+endfunction()
+
 function(add_embedded_files target)
   get_property(names GLOBAL PROPERTY embedded_names)
   list(SORT names)

@@ -8,7 +8,7 @@ probe: print("ok")
 run: [python3, "{file}"]
 import_paths:
   PYTHONPATH: .
-session: [python3, "{python/session.py}"]
+session: [python3, "{python/session.pyz}"]
 standby: [python3, "{python/standby.py}"]
 preload: [numpy, pandas]
 

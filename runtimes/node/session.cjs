@@ -14,7 +14,7 @@ const v8 = require("v8");
 const threads = require("worker_threads");
 
 // A cell's declarations are global, and `const process = require("process")` is an everyday one.
-const { process, Buffer, setImmediate, setTimeout, Atomics, JSON, Math, Set } = globalThis;
+const { process, Buffer, setImmediate, setTimeout, Atomics, JSON, Map, Math, Set } = globalThis;
 const { Boolean, Error, Number, Object, Promise, String, Symbol, SyntaxError } = globalThis;
 
 const REQUEST_FD = 3;
@@ -121,10 +121,46 @@ function standIn() {
   return Object.assign(new Module(file), { filename: file, paths });
 }
 
+// An agent edits a module and loads it again, and would otherwise get the old one.
+const stamps = new Map();
+
+function stampOf(file) {
+  try {
+    const { ino, size, mtimeMs } = fs.statSync(file);
+    return `${ino}-${size}-${mtimeMs}`;
+  } catch {
+    return "absent";
+  }
+}
+
+function noteModules() {
+  for (const file of Object.keys(require.cache))
+    if (!stamps.has(file) && file !== __filename && !/\/node_modules\/|\.node$/.test(file))
+      stamps.set(file, stampOf(file));
+}
+
+// All of them, since one may hold what it took from another.
+function forgetModulesIfEdited() {
+  if ([...stamps].every(([file, stamp]) => stamp === stampOf(file))) return;
+  for (const file of stamps.keys()) delete require.cache[file];
+  stamps.clear();
+}
+
+// What `import` has loaded cannot be forgotten, but an edited file can be given a new URL.
+const importedStamps = new Map();
+
+function freshName(name) {
+  if (!/^\.{0,2}\/[^?#]*$/.test(name)) return name;
+  const file = path.resolve(name);
+  const stamp = stampOf(file);
+  if (!importedStamps.has(file)) importedStamps.set(file, stamp);
+  return importedStamps.get(file) === stamp ? name : `${name}?${stamp}`;
+}
+
 function importFromHere(name, options) {
   const module = standIn();
   module._compile("exports.load = (name, options) => import(name, options)", module.filename);
-  return module.exports.load(name, options);
+  return module.exports.load(freshName(String(name)), options);
 }
 
 // Node remembers that a package.json was missing, which would outlast an `npm install`.
@@ -177,7 +213,7 @@ function withCauses(error) {
   for (const each of found) {
     if (!isError(each)) continue;
     for (const cause of [each.cause, each.errors].flat())
-      if (cause !== undefined && !found.includes(cause) && found.length <= MAX_CAUSES)
+      if (cause !== undefined && cause !== null && !found.includes(cause) && found.length <= MAX_CAUSES)
         found.push(cause);
   }
   return found;
@@ -253,6 +289,14 @@ function explainSyntaxError(error, place) {
   error.stack = `${error}\n    at ${place}`;
 }
 
+function hidesGlobal(name) {
+  try {
+    return name in globalThis && (0, eval)(name) !== globalThis[name];
+  } catch {
+    return true; // Its declaration failed halfway.
+  }
+}
+
 class Session {
   constructor(running) {
     this.running = running;
@@ -312,11 +356,23 @@ class Session {
     );
   }
 
+  // Node's fetch is ordinary JavaScript, so after `const URL = "…"` it too sees that string.
+  explainHiddenGlobals(thrown) {
+    if (!withCauses(thrown).some((each) => isError(each) && /undici/.test(each.stack))) return "";
+    let declared = [];
+    this.debug.post("Runtime.globalLexicalScopeNames", (_, reply) => (declared = reply.names));
+    return declared
+      .filter(hidesGlobal)
+      .map((name) => `A cell's ${name} hides Node's, which fetch may need. Give yours another name, and put Node's back by declaring ${name} = globalThis.${name} with the same keyword.\n`)
+      .join("");
+  }
+
   async run(request) {
     const { file, count } = Object.fromEntries(request);
     const cell = (this.cell = { count: Number(count), undo: [] });
     const earlierWork = pendingWork();
     try {
+      forgetModulesIfEdited();
       enter(request, cell.undo);
       const value = await this.evaluate(fs.readFileSync(file, "utf8"), count);
       if (value !== undefined && cell === this.cell) send(`result ${toJson(bundleOf(value))}`);
@@ -325,13 +381,16 @@ class Session {
       await linger(earlierWork);
       this.finish(cell, 0);
     } catch (thrown) {
-      this.finish(cell, 1, describe(thrown));
+      const exception = describe(thrown);
+      exception.traceback += this.explainHiddenGlobals(thrown);
+      this.finish(cell, 1, exception);
     }
   }
 
   finish(cell, status, exception) {
     if (Atomics.compareExchange(this.running, 0, cell.count, 0) !== cell.count) return;
     this.cell = null;
+    noteModules();
     cell.undo.reverse().forEach((step) => step());
     send(`${exception ? `exception ${toJson(exception)}\n` : ""}done ${status}`);
   }

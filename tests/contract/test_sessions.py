@@ -187,6 +187,43 @@ late_package.n
     assert python.value(code) == "8"
 
 
+def test_python_imports_an_edited_module_afresh(python):
+    files = {"outer.py": "from inner import n\nuses = []", "inner.py": "n = 1"}
+    code = "import outer; outer.uses.append(0); outer.n, len(outer.uses)"
+    assert python.value(code, files=files) == "(1, 1)"
+    assert python.value(code) == "(1, 2)"
+    for n in (20, 300):
+        assert python.value(code, files={"inner.py": f"n = {n}"}) == f"({n}, 1)"
+
+
+def test_python_tracebacks_leave_out_compiled_libraries(python):
+    traceback = python.raises("import pandas; pandas.DataFrame({'a': [1]})['b']")["traceback"]
+    assert traceback.count('  File "') == 1, traceback
+
+
+def test_node_loads_an_edited_module_afresh(node):
+    files = {
+        "outer.cjs": "module.exports = { n: require('./inner.json'), uses: 0 }",
+        "inner.json": "1",
+        "edited.mjs": "export default 1",
+    }
+    code = """import imported from './edited.mjs'
+const outer = require('./outer.cjs'); [outer.n, ++outer.uses, imported].join()"""
+    assert node.value(code, files=files) == "'1,1,1'"
+    assert node.value(code) == "'1,2,1'"
+    for n in (20, 300):
+        edits = {"inner.json": str(n), "edited.mjs": f"export default {n}"}
+        assert node.value(code, files=edits) == f"'{n},1,{n}'"
+
+
+def test_node_says_when_a_cell_has_hidden_what_fetch_needs(box):
+    node = Session(box, "node", "hides")
+    exception = node.raises("const URL = 'data:,hi'; await fetch(URL)")
+    assert "URL = globalThis.URL" in exception["traceback"], exception
+    code = "const URL = globalThis.URL; await (await fetch('data:,hi')).text()"
+    assert node.value(code) == "'hi'"
+
+
 def test_node_shows_the_last_expression(node):
     assert node.shows("let list = [1n, NaN]") == []
     assert node.value("({ list })") == "{ list: [ 1n, NaN ] }"

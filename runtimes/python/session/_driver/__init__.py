@@ -1,0 +1,1 @@
+"""The underscore keeps the name from hiding a module of the user's."""

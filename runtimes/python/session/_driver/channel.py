@@ -1,0 +1,82 @@
+"""Requests from the guest, and replies to it."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import json
+import os
+import sys
+import threading
+from collections.abc import Iterator
+
+REQUEST_FD, REPLY_FD = 3, 4
+
+
+class Channel:
+    """The pipes to the guest, moved to where neither a cell nor its children will meet them."""
+
+    def __init__(self) -> None:
+        self.requests = fcntl.fcntl(REQUEST_FD, fcntl.F_DUPFD_CLOEXEC, 200)
+        self.replies = fcntl.fcntl(REPLY_FD, fcntl.F_DUPFD_CLOEXEC, 200)
+        os.close(REQUEST_FD)
+        os.close(REPLY_FD)
+        self.lock = threading.Lock()
+        self.owner = os.getpid()
+
+    def receive(self) -> list[tuple[str, str]]:
+        data = b""
+        while not data.endswith(b"\0\0"):
+            more = os.read(self.requests, 1 << 16)
+            if not more:
+                sys.exit(0)
+            data += more
+        return [split_pair(os.fsdecode(field)) for field in data[:-2].split(b"\0")]
+
+    def send(self, line: str) -> None:
+        if os.getpid() != self.owner:
+            return
+        data = memoryview(line.encode() + b"\n")
+        with interrupts.held(), self.lock:
+            while data:
+                data = data[os.write(self.replies, data) :]
+
+
+class Interrupts:
+    """SIGINT stops a cell, but never the driver's own work or half a reply."""
+
+    def __init__(self) -> None:
+        self.are_wanted = False
+        self.holds: list[None] = []
+
+    def handle(self, number: int, frame: object) -> None:
+        if self.are_wanted and not self.holds:
+            raise KeyboardInterrupt
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        self.holds.append(None)
+        try:
+            yield
+        finally:
+            self.holds.pop()
+
+
+def split_pair(text: str) -> tuple[str, str]:
+    key, _, value = text.partition("=")
+    return key, value
+
+
+def to_json(value: object) -> str:
+    text = json.dumps(value, ensure_ascii=False, allow_nan=False)
+    return text.encode(errors="replace").decode()
+
+
+def flush() -> None:
+    for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+        with contextlib.suppress(Exception):
+            stream.flush()  # type: ignore[union-attr]
+
+
+interrupts = Interrupts()
+channel = Channel()

@@ -1,0 +1,99 @@
+"""Values and figures as MIME bundles."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import sys
+import types
+from binascii import b2a_base64
+
+from .channel import channel, flush, to_json
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+FORMATS = {
+    "_repr_html_": "text/html",
+    "_repr_markdown_": "text/markdown",
+    "_repr_svg_": "image/svg+xml",
+    "_repr_png_": "image/png",
+    "_repr_jpeg_": "image/jpeg",
+    "_repr_pdf_": "application/pdf",
+    "_repr_latex_": "text/latex",
+    "_repr_json_": "application/json",
+    "_repr_javascript_": "application/javascript",
+}
+
+
+def is_figure(value: object) -> bool:
+    module = sys.modules.get("matplotlib.figure")
+    return module is not None and isinstance(value, module.Figure)
+
+
+def render_figure(figure: Any) -> bytes:
+    image = io.BytesIO()
+    try:
+        figure.savefig(image, format="png", bbox_inches="tight")
+    finally:
+        if "matplotlib.pyplot" in sys.modules:
+            sys.modules["matplotlib.pyplot"].close(figure)
+    return image.getvalue()
+
+
+def ask(value: object, method: str, **options: object) -> Any:
+    """What a _repr_*_ method gives, without its metadata; None if it has nothing to give."""
+    try:
+        if callable(getattr(type(value), method, None)):
+            shown = getattr(value, method)(**options)
+            return shown[0] if isinstance(shown, tuple) else shown
+    except Exception:
+        pass
+    return None
+
+
+def bundle_of(value: object) -> dict[str, object]:
+    bundle: dict[str, object] = {"text/plain": repr(value)}
+    if is_figure(value):
+        return {**bundle, "image/png": render_figure(value)}
+    for method, kind in FORMATS.items():
+        if kind != "image/jpeg" or not bundle.get("image/png"):
+            bundle[kind] = ask(value, method)
+    whole = ask(value, "_repr_mimebundle_", include=None, exclude=None)
+    return {**bundle, **whole} if isinstance(whole, dict) else bundle
+
+
+def send_bundle(verb: str, bundle: dict[str, object]) -> None:
+    parts = []
+    for kind, data in bundle.items():
+        if isinstance(data, bytes):
+            data = b2a_base64(data, newline=False).decode()
+        # A form that JSON cannot carry costs only itself.
+        with contextlib.suppress(TypeError, ValueError):
+            if data is not None:
+                parts.append(to_json({kind: data})[1:-1])
+    flush()
+    channel.send(verb + " {" + ",".join(parts) + "}")
+
+
+def display(*values: Any, raw: bool = False, display_id: object = None, **ignored: object) -> Any:
+    """Shows each value in its richest forms. With raw=True each is a MIME bundle already."""
+    for value in values:
+        send_bundle("display", value if raw else bundle_of(value))
+    # What has been sent cannot be changed, so an update is one more display.
+    handle = types.SimpleNamespace(display_id=display_id, display=display, update=display)
+    return handle if display_id else None
+
+
+def show_figures(*arguments: object, **options: object) -> None:
+    """Shows the open figures, and closes them."""
+    helpers = sys.modules.get("matplotlib._pylab_helpers")
+    figures = [m.canvas.figure for m in helpers.Gcf.get_all_fig_managers()] if helpers else []
+    try:
+        for figure in sorted(figures, key=lambda figure: figure.number):
+            if figure.axes or figure.artists or figure.images or figure.lines or figure.texts:
+                display(figure)
+    finally:
+        if helpers and figures:
+            helpers.Gcf.destroy_all()
