@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from clients.e2b_wire import Box, control, frame
-from harness import PATIENCE, Sandbox, server_environment, wait_until
+from harness import PATIENCE, Sandbox, server_environment, wait_until, with_growing_timeout
 
 START = "process.Process/Start"
 FORM = {"Content-Type": "multipart/form-data; boundary=b"}
@@ -205,6 +205,30 @@ def test_streamed_input_and_listings_count_as_memory_for_bodies(start_server):
         return reply.status != 503 and reply  # An earlier reply may still hold its share.
 
     assert "too much to list" in wait_until(refusal).expect(413)["message"]
+
+
+def test_a_cells_output_comes_in_whole_lines_and_in_order(box):
+    def messages(response):
+        lines = (json.loads(line) for line in response)
+        return ((line["type"], line["text"]) for line in lines if "text" in line)
+
+    def run(code):
+        with box.api.open("POST", "/execute", {"code": code}) as response:
+            return list(messages(response))
+
+    def attempt(_):
+        code = "import time\nprint('a', end=''); time.sleep(0.01); print(1); display(2); print(3)"
+        assert run(code) == [("stdout", "a1\n"), ("result", "2"), ("stdout", "3\n")]
+
+    with_growing_timeout(attempt)
+    assert "".join(text for _, text in run("print('é' * 200_000)")) == "é" * 200_000 + "\n"
+
+    # What has no end of line is not held back for one.
+    unfinished = {"code": "print('a\\nb', end=''); time.sleep(600)"}
+    with box.api.open("POST", "/execute", unfinished) as response:
+        arriving, seen = messages(response), ""
+        while seen != "a\nb":
+            seen += next(arriving)[1]
 
 
 def test_metadata_holds_64_kib(api):
