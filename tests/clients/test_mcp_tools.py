@@ -132,6 +132,17 @@ def test_a_failure_says_what_to_do_next(box):
     assert "run_command" not in box.text("run_code", code="ls = 1 / 0")
 
 
+def test_running_out_of_memory_gets_advice_that_a_model_can_follow(binary, sandbox):
+    if not sandbox.created["enforced"]["memory"]:
+        pytest.skip("the memory limit is not enforced on this machine")
+    with Stdio(binary, SANDBOXED_DEFAULTS_MEMORY_MB=128) as mcp:
+        mcp.ask(initialize())
+        mcp.fields("create_sandbox", name="box", language="bash")
+        command = "dd if=/dev/zero of=/dev/null bs=200M count=1"
+        result = mcp.fields("run_command", sandbox_name="box", command=command)
+    assert result["outcome"] == "out_of_memory" and "less data" in result["message"], result
+
+
 def test_a_call_that_gives_no_timeout_gets_the_one_that_is_described(binary):
     def attempt(seconds):
         with Stdio(binary, SANDBOXED_MCP_TIMEOUT_SECONDS=seconds) as mcp:
