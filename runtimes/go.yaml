@@ -33,6 +33,8 @@ cache_fill: |
   rm a_test.go
   # Once a day the go command trims its cache, and fails if it cannot note here that it did.
   ln -sf /tmp/.go-cache-trimmed trim.txt
+  # Likewise for `go clean -testcache`.
+  ln -sf /tmp/.go-tests-expired testexpire.txt
 cache_env:
   GOCACHE: "{cache}"
   # The go command gives up when it cannot write its index of packages to the cache.

@@ -5,8 +5,9 @@ image: rust:1.92-bookworm
 file: main.rs
 probe: fn main() { println!("ok"); }
 compile: |
-  for module in *.rs; do
-      [ "$module" = main.rs ] || [ ! -e "$module" ] || ln -sf "$PWD/$module" {directory}
+  for source in *.rs */*.rs; do
+      module=${source%%/*}
+      [ "${module%.rs}" = main ] || [ ! -e "$source" ] || ln -sfn "$PWD/$module" {directory}/"$module"
   done
   rustc --edition 2021 -C opt-level=1 -C overflow-checks=on -o {directory}/main {file}
 helpers: ["*.rs"]

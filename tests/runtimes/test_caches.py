@@ -69,7 +69,7 @@ func main() { fmt.Println(base32.StdEncoding.EncodedLen(5), ascii85.MaxEncodedLe
     box.write("main_test.go", 'package main\nimport "testing"\nfunc TestIt(t *testing.T) {}')
     compiled = box.sh("go mod init app 2>/dev/null; go build -v 2>&1", **PATIENT).split()
     assert "encoding/ascii85" in compiled and not {"fmt", "runtime"} & set(compiled)
-    assert box.sh("go run . && go test", **PATIENT).startswith("8 5\nPASS")
+    assert box.sh("go run . && go clean -testcache && go test", **PATIENT).startswith("8 5\nPASS")
 
 
 @pytest.mark.slow

@@ -157,6 +157,17 @@ def test_a_false_assertion_fails(api, name, code):
     assert not result["success"] and "AssertionError" in result["stderr"], result
 
 
+def test_a_rust_module_may_be_a_directory(api):
+    files = {
+        "old/mod.rs": "pub const N: u8 = 1;",
+        "new.rs": "pub mod part;",
+        "new/part.rs": "pub const N: u8 = 2;",
+        "main/other.rs": "",
+    }
+    code = 'mod old; mod new; fn main() { print!("{}", old::N + new::part::N) }'
+    assert api.run("rust", code=code, files=files, **PATIENT)["stdout"] == "3"
+
+
 def test_node_programs_can_start_themselves_again(api):
     box = api.create("node")
     threads = """const { Worker, isMainThread } = require('worker_threads')
