@@ -177,7 +177,8 @@ def test_python_takes_cell_magics_and_a_margin(python):
 def test_python_imports_what_was_installed_meanwhile(python):
     assert python.raises("import late_package")["name"] == "ModuleNotFoundError"
     code = """
-import os, site
+import os, pathlib, site, sys
+sys.path.append(pathlib.Path("a common slip"))
 os.makedirs(site.getusersitepackages(), exist_ok=True)
 with open(site.getusersitepackages() + "/late_package.py", "w") as file:
     file.write("n = 8")
@@ -194,6 +195,22 @@ def test_python_imports_an_edited_module_afresh(python):
     assert python.value(code) == "(1, 2)"
     for n in (20, 300):
         assert python.value(code, files={"inner.py": f"n = {n}"}) == f"({n}, 1)"
+
+
+def test_python_keeps_installed_and_compiled_packages_through_an_edit(python):
+    files = {
+        "lib/own.py": "",
+        "lib/fetched/__init__.py": "",
+        "lib/fetched-1.dist-info/RECORD": "fetched/__init__.py,,\n",
+        "lib/built/__init__.py": "from . import array",
+    }
+    python.shows(
+        "import numpy.random.mtrand as compiled, sys; sys.path.append('lib')\n"
+        "import own, fetched; sys.modules['built.array'] = compiled; import built",
+        files=files,
+    )
+    code = "[name in sys.modules for name in ('own', 'fetched', 'built')]"
+    assert python.value(code, files={"lib/own.py": "edited = 1"}) == "[False, True, True]"
 
 
 def test_python_tracebacks_leave_out_compiled_libraries(python):

@@ -17,8 +17,9 @@ from _driver.adapters import AdaptingFinder
 from _driver.cells import Session, report
 from _driver.channel import channel, flush, interrupts, split_pair
 from _driver.displays import display
+from _driver.edits import OwnModules
 from _driver.escapes import run_cell_magic, run_escape
-from _driver.imports import OwnModules, SecondChanceFinder, notice_new_packages
+from _driver.imports import SecondChanceFinder, notice_new_packages
 
 
 def set_input(path: str) -> None:

@@ -1,0 +1,77 @@
+"""Has `import` see what was edited while the session ran."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import sys
+
+from .imports import is_the_users
+
+
+def top_of(name: str) -> str:
+    return re.split("[./,]", name)[0]
+
+
+def file_of(module: object) -> str:
+    """Asks in a way that does not make a lazy module load."""
+    try:
+        path = object.__getattribute__(module, "__file__")
+    except AttributeError:
+        return ""
+    return path if isinstance(path, str) else ""
+
+
+def installed_packages() -> set[str]:
+    """Those that `pip install --target` has put among the user's own files."""
+    names: set[str] = set()
+    for entry in filter(is_the_users, (f"{each or '.'}/" for each in sys.path)):
+        with contextlib.suppress(OSError):
+            for info in (name for name in os.listdir(entry) if name.endswith(".dist-info")):
+                with open(f"{entry}{info}/RECORD", errors="replace") as record:
+                    names.update(map(top_of, record))
+    return names
+
+
+def compiled_packages() -> set[str]:
+    """These cannot be loaded twice."""
+    loaded = sys.modules.copy()
+    return {top_of(name) for name, module in loaded.items() if file_of(module).endswith(".so")}
+
+
+def stamp_of(path: str) -> tuple[int, int, int] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+class OwnModules:
+    """An agent edits a module and imports it again, and would otherwise get the old one."""
+
+    def __init__(self) -> None:
+        self.seen = set(sys.modules)
+        self.files: dict[str, tuple[str, object]] = {}
+
+    def note_new(self) -> None:
+        if len(sys.modules) == len(self.seen):
+            return
+        loaded = sys.modules.copy()
+        for name in loaded.keys() - self.seen:
+            path = file_of(loaded[name])
+            if path.endswith(".py") and is_the_users(path):
+                self.files[name] = path, stamp_of(path)
+        self.seen = set(loaded)
+
+    def forget_if_edited(self) -> None:
+        """All of them, since one may hold what it took from another."""
+        if all(stamp_of(path) == stamp for path, stamp in self.files.values()):
+            return
+        spared = installed_packages() | compiled_packages()
+        for name in self.files:
+            if top_of(name) not in spared:
+                sys.modules.pop(name, None)
+                self.seen.discard(name)
+        self.files.clear()
