@@ -7,7 +7,10 @@ import shutil
 
 import pytest
 
+from contract.conftest import node, python  # noqa: F401
 from contract.test_sessions import *  # noqa: F403
+from contract.test_sessions_node import *  # noqa: F403
+from contract.test_sessions_python import *  # noqa: F403
 from harness import ROOT
 from runtimes.warm import cached_sandbox, warm_sandbox
 

@@ -1,0 +1,32 @@
+"""What a Bash session does as a terminal would."""
+
+from contract.session import Session
+
+
+def test_bash_keeps_its_state(bash):
+    bash.prints("declare -A ages=([ada]=36); greet() { echo hi $1; }; alias twice='echo 2'; IFS=:")
+    assert bash.prints("greet ${ages[ada]}; twice; unset IFS") == "hi 36\n2\n"
+    for code, status in (
+        ("false", 1),
+        ("if then", 2),
+        ("no-such", 127),
+        ("break", 0),
+        ("return 4", 4),
+    ):
+        result = bash(code)
+        assert result["exit_code"] == status and not result.get("session_restarted"), result
+    bash.prints("set -eux")
+    assert bash("set +eux", env={"A": "1"})["stderr"].strip("+ ") == "set +eux\n"
+
+
+def test_bash_under_errexit_ends_where_a_terminal_would(box):
+    bash = Session(box, "bash", "strict")
+    bash.prints("trap 'echo caught' ERR")
+    assert bash("false")["stdout"] == "caught\n"
+
+    bash.prints("trap - ERR; set -e; n=1")
+    for excused in ("[ -f absent ] && echo there", "! true", "for f in a; do false && :; done"):
+        result = bash(excused)
+        assert result["exit_code"] == 1 and not result.get("session_restarted"), result
+    result = bash("echo $n; (exit 3); echo on")
+    assert (result["stdout"], result["exit_code"], result["session_restarted"]) == ("1\n", 3, True)
