@@ -2,10 +2,11 @@
 
 from .client import Api, Event, Reply, Sandbox
 from .server import ROOT, Server, server_environment
-from .waits import PATIENCE, wait_until, with_growing_timeout
+from .waits import PATIENCE, PATIENT, wait_until, with_growing_timeout
 
 __all__ = [
     "PATIENCE",
+    "PATIENT",
     "ROOT",
     "Api",
     "Event",

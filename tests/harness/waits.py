@@ -3,6 +3,7 @@
 import time
 
 PATIENCE = 120
+PATIENT = {"timeout_seconds": 200, "compile_timeout_seconds": 200}  # For a call's fields.
 
 
 def wait_until(condition, what=None, seconds=PATIENCE):

@@ -4,10 +4,8 @@ import os
 
 import pytest
 
-from harness import wait_until
+from harness import PATIENT, wait_until
 from runtimes.warm import cached_sandbox
-
-PATIENT = {"timeout_seconds": 200, "compile_timeout_seconds": 200}
 
 
 @pytest.fixture

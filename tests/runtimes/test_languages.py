@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 import pytest
 
-from harness import with_growing_timeout
+from harness import PATIENT, with_growing_timeout
 
 pytestmark = pytest.mark.slow
-PATIENT = {"timeout_seconds": 200, "compile_timeout_seconds": 200}
 
 
 class Language(NamedTuple):

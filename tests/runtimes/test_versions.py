@@ -11,12 +11,11 @@ from contract.conftest import node, python  # noqa: F401
 from contract.test_sessions import *  # noqa: F403
 from contract.test_sessions_node import *  # noqa: F403
 from contract.test_sessions_python import *  # noqa: F403
-from harness import ROOT
+from harness import PATIENT, ROOT
 from runtimes.warm import cached_sandbox, warm_sandbox
 
 pytestmark = pytest.mark.slow
 AGES = ["old", "default", "new"]
-PATIENT = {"timeout_seconds": 200, "compile_timeout_seconds": 200}
 
 
 def prefix_of(age):

@@ -33,9 +33,14 @@ def start(prefix):
     return Server(BINARY, directory, env=environment, prefix=prefix)
 
 
-def create(server):
-    box, guest = host.new_guest(server, lambda: server.api.create("bash", limits=LIMITS))
+def create_limited(api):
+    box = api.create("bash", limits=LIMITS)
     assert all(box.created["enforced"].values()), box.created
+    return box
+
+
+def create(server):
+    box, guest = host.new_guest(server, lambda: create_limited(server.api))
     [cgroup] = host.cgroups_of(guest)
     return box, cgroup
 
@@ -131,15 +136,12 @@ def check_service(home, enter):
     wait_until(is_ready, "the service")
 
     api.with_key(None).get("/api/v1/sandboxes").expect(401)
-    box = api.create("bash", limits=LIMITS)
-    assert all(box.created["enforced"].values()), box.created
-    check_limits(box)
+    check_limits(create_limited(api))
 
     systemctl("kill", "--kill-whom=main", "--signal=KILL")
     wait_until(lambda: systemctl("show", "-p", "NRestarts") == "NRestarts=1\n", "a restart")
     wait_until(is_ready, "the service again")
-    box = api.create("bash", limits=LIMITS)
-    assert all(box.created["enforced"].values()), box.created
+    box = create_limited(api)
 
     cgroup = home / "system.slice/sandboxed.service"
     assert list(cgroup.glob("sandboxed-*/*/memory.max"))
