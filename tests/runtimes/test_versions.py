@@ -76,7 +76,7 @@ def test_a_first_chart_comes_with_no_complaint(box):
     code = "import matplotlib.pyplot as p\np.plot([1, 2]); p.show()"
     result = box.execute(code=code, session="chart", env={"MPLCONFIGDIR": "/tmp/new"}, **PATIENT)
 
-    assert result["success"] and "error" not in result["stderr"], result
+    assert result["success"] and not result["stderr"], result
     assert result["displays"][0]["image/png"].startswith("iVBOR")
 
 
