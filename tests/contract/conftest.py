@@ -1,5 +1,5 @@
-"""The tests of sessions share a sandbox, and one interpreter a language where they leave it as they
-found it. A file that wants another sandbox defines its own `box`."""
+"""A file's tests share a sandbox, and one interpreter a language where they leave it as they found
+it. A file that wants another sandbox defines its own `box`."""
 
 import pytest
 

@@ -11,11 +11,6 @@ from harness import wait_until
 MARKER = re.compile(r"\n\[\.\.\. (\d+) bytes truncated \.\.\.\]\n")
 
 
-@pytest.fixture(scope="module")
-def box(module_api):
-    return module_api.create("python")
-
-
 def is_running(box, pid):
     return box.execute(command=f"kill -0 {int(pid)}")["success"]
 

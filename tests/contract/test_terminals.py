@@ -2,8 +2,6 @@
 
 import json
 
-import pytest
-
 from harness import PATIENCE
 
 FULL_SCREEN = """
@@ -28,11 +26,6 @@ while True:
     print(*reversed(os.get_terminal_size()))
     signal.sigwait([signal.SIGWINCH])
 """
-
-
-@pytest.fixture(scope="module")
-def box(module_api):
-    return module_api.create("python")
 
 
 def start(box, cols=80, rows=24, **fields):
