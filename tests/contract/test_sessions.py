@@ -35,8 +35,8 @@ def test_what_a_call_gives_lasts_for_its_cell(box, language):
     [
         (
             "python",
-            "n = 5",
-            ["import asyncio; await asyncio.sleep(600)", "!sleep 600"],
+            "import asyncio; n = 5",  # A timeout within the import would leave it half loaded.
+            ["await asyncio.sleep(600)", "!sleep 600"],
             "print(n)",
         ),
         (
